@@ -1,0 +1,3 @@
+from dmlsweep.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,101 @@
+"""Estimators turn Data into an Estimate. Importing this loads nothing heavier than numpy."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+
+from dmlsweep import learners, plugins
+from dmlsweep.data import Data
+from dmlsweep.errors import InputError, unknown
+from dmlsweep.estimators.options import CommonOptions, CrossFitOptions
+from dmlsweep.options import validate
+from dmlsweep.result import Estimate
+
+
+@dataclass(frozen=True)
+class Method:
+    """`function` is "module:name" in this package, and takes (data, rng, options)."""
+
+    function: str
+    options: type[CommonOptions] = CommonOptions
+    preset: Mapping[str, Any] = field(default_factory=dict)
+    # Part of every cell's hash: raise it whenever the numbers change.
+    revision: int = 1
+
+
+def _cross_fitted(**preset: Any) -> Method:
+    return Method("crossfit:cross_fit", CrossFitOptions, preset)
+
+
+_DSL = {"learners": ["lasso", "glm", "knn", "forest", "boosting"], "folds": 2, "pooling": "average"}
+
+DEFAULT_METHOD = "dsl-plus"
+METHODS: dict[str, Method] = {
+    "dsl": _cross_fitted(**_DSL),
+    "selected-dsl": Method("selected_dsl:selected_dsl", CrossFitOptions, _DSL),
+    "dml-rf": _cross_fitted(learners=["random-forest"]),
+}
+
+
+def _options(method: str, options: Mapping[str, Any]) -> CommonOptions:
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    return validate(METHODS[method].options, {**METHODS[method].preset, **options}, method)
+
+
+def resolve(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the options and fill in the defaults. A plug-in's pass through."""
+    if plugins.is_reference(method):
+        return dict(options)
+    return dict(_options(method, options))
+
+
+def library(options: Mapping[str, Any], nuisance: str) -> list[Any]:
+    """The learners that resolved options use for the "outcome" or the "treatment"."""
+    return options.get(f"{nuisance}_learners") or options.get("learners") or []
+
+
+def revisions(method: str, options: Mapping[str, Any]) -> dict[str, int]:
+    """The revision of each piece of built-in code that a built-in method runs."""
+    used = [*library(options, "outcome"), *library(options, "treatment")]
+    return {"method": METHODS[method].revision, **learners.revisions(used)}
+
+
+def scores(method: str, options: Mapping[str, Any]) -> list[str]:
+    """The `score` of each row that one replication gives."""
+    return ["none"] if plugins.is_reference(method) else list(options.get("score", ["none"]))
+
+
+def minimum_rows(method: str, options: Mapping[str, Any]) -> int:
+    """Cross-fitting needs rows to test on in each fold, and rows to tune on outside it."""
+    if plugins.is_reference(method) or "folds" not in options:
+        return 4
+    return max(20, 2 * options["folds"])
+
+
+def needs_pilot(method: str, options: Mapping[str, Any]) -> bool:
+    """Whether a sweep should call `pilot` once per scenario, before the replications."""
+    choices = max(len(library(options, nuisance)) for nuisance in ("outcome", "treatment"))
+    return method == "selected-dsl" and choices > 1
+
+
+def pilot(
+    datasets: Iterable[Data], rng: np.random.Generator, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The options that name each nuisance's heaviest learner on `datasets`."""
+    from dmlsweep.estimators.selected_dsl import choose_learners
+
+    return choose_learners(datasets, rng, validate(CrossFitOptions, options, "selected-dsl"))
+
+
+def run(method: str, data: Data, rng: np.random.Generator, options: Mapping[str, Any]) -> Estimate:
+    if plugins.is_reference(method):
+        fit = plugins.load(method)(data, rng, **options)
+        if not isinstance(fit, Estimate):
+            raise InputError(f"{method} must return a dmlsweep.Estimate, not {type(fit).__name__}")
+        return fit
+    checked = _options(method, options)
+    return resolve_name(f"{__name__}.{METHODS[method].function}")(data, rng, checked)
