@@ -1,0 +1,49 @@
+"""summary.parquet and summary.csv."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dmlsweep.report.files import replacing, write_csv
+from dmlsweep.report.measures import summarise
+from dmlsweep.report.results import Results
+
+FORMAT = 1
+
+
+def write(results: Results, folder: Path) -> None:
+    both = pd.concat([summarise(results, trimmed) for trimmed in (False, True)])
+    both = both.sort_index(kind="stable").reset_index(drop=True)
+    keys = ["scenario", "design", "estimator", "score"]
+    measures = both.loc[:, "theta":].assign(planned=both["planned"])
+    parameters = _parameter_columns(results, taken={*keys, *measures})
+    table = pd.concat(
+        [both[keys[:2]].join(parameters, on="scenario"), both[keys[2:]], measures], axis=1
+    )
+    table.attrs = {"format": FORMAT, "partial": results.study["partial"]}
+    with replacing(folder / "summary.parquet") as path:
+        table.to_parquet(path, index=False)
+    with replacing(folder / "summary.csv") as path:
+        write_csv(table, path)
+
+
+def _parameter_columns(results: Results, taken: set[str]) -> pd.DataFrame:
+    scenarios = results.parameters
+    names = dict.fromkeys(name for given in scenarios.values() for name in given if name != "theta")
+    columns = {
+        f"parameter_{name}" if name in taken else name: _column(
+            [given.get(name) for given in scenarios.values()]
+        )
+        for name in names
+    }
+    return pd.DataFrame(columns, index=list(scenarios))
+
+
+def _column(values: list[Any]) -> list[Any]:
+    """Parquet gives a column one type, so a mixed one becomes text."""
+    kinds = {type(value) for value in values if value is not None}
+    if kinds <= {int, float} or kinds == {bool}:
+        return values
+    return [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]
