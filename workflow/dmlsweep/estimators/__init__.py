@@ -34,6 +34,10 @@ _DSL = {"learners": ["lasso", "glm", "knn", "forest", "boosting"], "folds": 2, "
 
 DEFAULT_METHOD = "dsl-plus"
 METHODS: dict[str, Method] = {
+    "simple-ols": Method("ols:simple_ols"),
+    "naive-ols": Method("ols:naive_ols"),
+    "oracle-ols": Method("ols:oracle_ols"),
+    "double-selection-oracle": Method("ols:double_selection_oracle"),
     "dsl": _cross_fitted(**_DSL),
     "selected-dsl": Method("selected_dsl:selected_dsl", CrossFitOptions, _DSL),
     "dml-rf": _cross_fitted(learners=["random-forest"]),
