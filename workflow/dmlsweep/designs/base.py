@@ -1,12 +1,15 @@
 """What every built-in design provides."""
 
 from abc import abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from dmlsweep.data import Data
 from dmlsweep.options import Options
+
+Treatment = Literal["continuous", "binary"]
+NoiseDistribution = Literal["normal", "t3", "t5", "laplace", "exponential", "lognormal", "uniform"]
 
 
 class Shape(NamedTuple):
@@ -26,6 +29,70 @@ class Design(Options):
 
     @abstractmethod
     def draw(self, rng: np.random.Generator) -> Data: ...
+
+
+class Equation(NamedTuple):
+    """g(X) or m(X), as true terms (one column each) and their coefficients."""
+
+    terms: np.ndarray
+    coefficients: np.ndarray
+
+    @classmethod
+    def of(cls, *pairs: tuple[float, np.ndarray]) -> "Equation":
+        """From (coefficient, term) pairs, without the terms whose coefficient is zero."""
+        coefficients = np.array([coefficient for coefficient, _ in pairs], dtype=float)
+        terms = np.array([term for _, term in pairs], dtype=float)
+        return cls(terms[coefficients != 0].T, coefficients[coefficients != 0])
+
+    def values(self) -> np.ndarray:
+        # Not BLAS, whose rounding varies with the number of threads.
+        return np.einsum("ij,j->i", self.terms, self.coefficients)
+
+
+def draw_noise(rng: np.random.Generator, n: int, distribution: NoiseDistribution) -> np.ndarray:
+    """Errors with mean 0 and variance 1."""
+    match distribution:
+        case "normal":
+            return rng.standard_normal(n)
+        case "t3":
+            return rng.standard_t(3, n) / np.sqrt(3)
+        case "t5":
+            return rng.standard_t(5, n) / np.sqrt(5 / 3)
+        case "laplace":
+            return rng.laplace(0, np.sqrt(0.5), n)
+        case "exponential":
+            return rng.standard_exponential(n) - 1
+        case "lognormal":
+            return (rng.lognormal(size=n) - np.sqrt(np.e)) / np.sqrt(np.e * (np.e - 1))
+        case "uniform":
+            return rng.uniform(-np.sqrt(3), np.sqrt(3), n)
+
+
+def partially_linear(
+    rng: np.random.Generator,
+    x: np.ndarray,
+    g: Equation,
+    m: Equation,
+    theta: float,
+    distribution: NoiseDistribution,
+    treatment: Treatment = "continuous",
+    outcome_scale: np.ndarray | float = 1.0,
+    treatment_scale: np.ndarray | float = 1.0,
+) -> Data:
+    """Draw D = m + V, or a binary D with log odds m, and then Y = θD + g + U.
+
+    The scales multiply U and V. For a binary D, `treatment_scale` divides the log odds.
+    """
+    n = len(x)
+    if treatment == "binary":
+        propensity = expit(m.values() / treatment_scale)
+        d = (rng.random(n) < propensity).astype(float)
+        treatment_terms = propensity[:, None]
+    else:
+        d = m.values() + treatment_scale * draw_noise(rng, n, distribution)
+        treatment_terms = m.terms
+    y = theta * d + g.values() + outcome_scale * draw_noise(rng, n, distribution)
+    return Data(y, d, x, theta, outcome_terms=g.terms, treatment_terms=treatment_terms)
 
 
 def toeplitz_normal(rng: np.random.Generator, n: int, p: int, correlation: float) -> np.ndarray:

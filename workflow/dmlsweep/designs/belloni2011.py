@@ -1,0 +1,31 @@
+"""The design of Belloni, Chernozhukov and Hansen (2011): sparse and linear, with p > n."""
+
+import numpy as np
+from pydantic import Field
+
+from dmlsweep.data import Data
+from dmlsweep.designs.base import (
+    Design,
+    Equation,
+    NoiseDistribution,
+    Shape,
+    partially_linear,
+    toeplitz_normal,
+)
+from dmlsweep.options import Number, Whole
+
+
+class Belloni2011(Design):
+    n: Whole = Field(100, ge=2)
+    p: Whole = Field(200, ge=15)
+    theta: Number = 1.0
+    noise_distribution: NoiseDistribution = "normal"
+
+    def shape(self) -> Shape:
+        return Shape(self.n, self.p, False)
+
+    def draw(self, rng: np.random.Generator) -> Data:
+        x = toeplitz_normal(rng, self.n, self.p, 0.5)
+        g = Equation.of(*((1 / (j + 1), x[:, start + j]) for start in (0, 10) for j in range(5)))
+        m = Equation.of(*((1 / (j + 1), x[:, j]) for j in range(10)))
+        return partially_linear(rng, x, g, m, self.theta, self.noise_distribution)
