@@ -1,0 +1,107 @@
+"""The controls in the one form that every learner reads, and the work that learners share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dmlsweep.learners.compiled import kernel
+
+# Passes over all columns go through about this many values at a time, to stay in the cache.
+_CHUNK_VALUES = 1 << 17
+
+
+def chunks(p: int, n: int) -> list[slice]:
+    step = max(16, _CHUNK_VALUES // n)
+    return [slice(start, start + step) for start in range(0, p, step)]
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Each column's mean and 1/SD over some rows. A column that is constant there gets 0."""
+
+    mean: np.ndarray
+    inverse_sd: np.ndarray
+
+
+class Controls:
+    """`columns` is p × n, float32, centred and scaled. `units` holds the original SDs."""
+
+    def __init__(self, columns: np.ndarray, units: np.ndarray | None = None) -> None:
+        self.columns = columns
+        self.p, self.n = columns.shape
+        self.units = np.ones(self.p) if units is None else units
+
+    @classmethod
+    def standardised(cls, x: np.ndarray) -> "Controls":
+        """Drop constant columns, and give the rest a sign and a place that depend on values alone.
+
+        No result then depends on units, offsets or the order of the columns. The order is also
+        a shuffle, which the forest needs because it draws columns in blocks.
+        """
+        n, p = x.shape
+        rng = np.random.default_rng(0)
+        probe = rng.standard_normal(n)
+        columns, units, keys = np.empty((p, n), np.float32), np.empty(p), np.empty(p)
+        for part in chunks(p, n):
+            block = np.array(x[:, part].T, dtype=float, order="C")
+            block -= block[:, :1].copy()
+            block -= block.mean(axis=1, keepdims=True)
+            units[part] = np.sqrt(np.einsum("ji,ji->j", block, block) / n)
+            projection = block @ probe
+            factor = np.copysign(1 / np.where(units[part] > 0, units[part], np.inf), projection)
+            keys[part] = projection * factor
+            np.multiply(block, factor[:, None], out=columns[part], casting="same_kind")
+        varying = np.flatnonzero(units > 0)
+        if not len(varying):
+            return cls(np.zeros((1, n), np.float32))
+        order = rng.permutation(varying[np.argsort(keys[varying])])
+        return cls(columns[order], units[order])
+
+    @cached_property
+    def row_products(self) -> np.ndarray:
+        """The n × n Gram matrix, which serves every fold when p > n."""
+        return self.columns.T @ self.columns
+
+    def spread(self, row_sets: Sequence[np.ndarray], values: Sequence[np.ndarray]) -> np.ndarray:
+        """One row for each set: its values over its size at its rows, and zero elsewhere."""
+        matrix = np.zeros((len(row_sets), self.n), np.float32)
+        for line, rows, value in zip(matrix, row_sets, values, strict=True):
+            line[rows] = value / len(rows)
+        return matrix
+
+    def scalings(self, row_sets: Sequence[np.ndarray]) -> list[Scaling]:
+        """The scaling over each set of rows, all from one pass."""
+        distinct = {rows.tobytes(): rows for rows in row_sets}
+        weights = self.spread(list(distinct.values()), [np.ones(1)] * len(distinct))
+        mean, square = np.empty((2, len(distinct), self.p), np.float32)
+        for part in chunks(self.p, self.n):
+            mean[:, part] = weights @ self.columns[part].T
+            square[:, part] = weights @ np.square(self.columns[part]).T
+        variance = square - mean**2
+        # Below this share, the variance is rounding error.
+        inverse_sd = 1 / np.sqrt(np.where(variance > 1e-4 * square, variance, np.inf))
+        found = dict(zip(distinct, map(Scaling, mean, inverse_sd), strict=True))
+        return [found[rows.tobytes()] for rows in row_sets]
+
+    def take(
+        self, rows: np.ndarray, chosen: np.ndarray | None = None, scaling: Scaling | None = None
+    ) -> np.ndarray:
+        """A copy of the chosen columns at `rows`, one column to a line."""
+        chosen = np.arange(self.p) if chosen is None else chosen
+        if scaling is None:
+            scaling = Scaling(np.zeros(self.p, np.float32), np.ones(self.p, np.float32))
+        return _take(self.columns, rows, chosen, scaling.mean, scaling.inverse_sd)
+
+
+@kernel
+def _take(
+    columns: np.ndarray, rows: np.ndarray, chosen: np.ndarray, mean: np.ndarray, factor: np.ndarray
+) -> np.ndarray:
+    taken = np.empty((len(chosen), len(rows)), np.float32)
+    for a, j in enumerate(chosen):
+        source, line, centre, scale = columns[j], taken[a], mean[j], factor[j]
+        for i in range(len(rows)):
+            line[i] = (source[np.uint64(rows[i])] - centre) * scale
+    return taken

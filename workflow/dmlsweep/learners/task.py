@@ -1,0 +1,105 @@
+"""What a learner is asked and what it answers.
+
+A learner is a function from a Batch to one Prediction for each task. It gets all folds and
+nuisances at once, so that it can share work between them. It may read a task's target at the
+training rows only.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from dmlsweep.learners.controls import Controls
+
+Shared = TypeVar("Shared")
+
+# More validation rows than this hardly improve the choice of one tuning parameter.
+_ENOUGH_VALIDATION_ROWS = 2000
+
+
+class Split(NamedTuple):
+    fit: np.ndarray
+    validation: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Predict `target` at the `test` rows from the `train` rows. A binary target is 0 or 1."""
+
+    target: np.ndarray
+    binary: bool
+    train: np.ndarray
+    test: np.ndarray
+    # The inner fold of each training row, for tuning and for stacking.
+    inner_folds: np.ndarray
+    seed: int
+    wants_inner: bool = False
+
+    @cached_property
+    def splits(self) -> list[Split]:
+        """The inner splits: all of them for stacking, otherwise as many as tuning needs."""
+        splits: list[Split] = []
+        for fold in np.unique(self.inner_folds):
+            held = self.inner_folds == fold
+            splits.append(Split(self.train[~held], self.train[held]))
+            validated = sum(len(split.validation) for split in splits)
+            if validated >= _ENOUGH_VALIDATION_ROWS and not self.wants_inner:
+                break
+        return splits
+
+    def in_training_order(self, by_split: Sequence[np.ndarray]) -> np.ndarray | None:
+        """Join the predictions for each split's validation rows, if they are wanted."""
+        if not self.wants_inner:
+            return None
+        joined = np.empty(len(self.target))
+        for split, values in zip(self.splits, by_split, strict=True):
+            joined[split.validation] = values
+        return joined[self.train]
+
+
+class Prediction(NamedTuple):
+    test: np.ndarray
+    # Out-of-fold predictions for the training rows. Without them, stacking refits on each split.
+    inner: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    controls: Controls
+    tasks: Sequence[Task]
+    # The estimator's resolved options, and the learners that will be run on this batch.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    library: Sequence[Any] = ()
+    _shared: dict[str, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def published(self) -> bool:
+        return self.options.get("settings") == "published"
+
+    def shared(self, name: str, compute: Callable[[], Shared]) -> Shared:
+        """Work that several learners need, done by the first to ask."""
+        if name not in self._shared:
+            self._shared[name] = compute()
+        return self._shared[name]
+
+
+def expit(value: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(0.5 * value)
+
+
+def log_odds(target: np.ndarray) -> float:
+    """Of a binary target's mean, kept finite when only one level is present."""
+    share = np.clip(target.mean(), 0.1 / len(target), 1 - 0.1 / len(target))
+    return float(np.log(share / (1 - share)))
+
+
+def best_steps(losses: np.ndarray) -> tuple[int, np.ndarray]:
+    """From losses by split and tuning step: the best step, and the best without each split.
+
+    The second keeps a validation row from choosing the step at which it is itself predicted.
+    """
+    total = losses.sum(axis=0)
+    return int(total.argmin()), (total - losses).argmin(axis=1)
