@@ -1,18 +1,22 @@
 """The two functions that most Python users need."""
 
+from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from dmlsweep import designs, estimators
 from dmlsweep.data import Data
-from dmlsweep.parallel import using_threads
+from dmlsweep.errors import InputError
+from dmlsweep.parallel import parallel_map, using_threads
 from dmlsweep.result import Estimate
+from dmlsweep.tables import checks, imputation, pooling
 
 
 def simulate(design: str, *, seed: int | None = None, **parameters: Any) -> Data:
     """Draw one data set with a known effect."""
-    return designs.draw(design, np.random.default_rng(seed), designs.resolve(design, parameters))
+    return designs.draw(design, _generator(seed), designs.resolve(design, parameters))
 
 
 def estimate(
@@ -23,7 +27,41 @@ def estimate(
     threads: int = 1,
     **options: Any,
 ) -> Estimate:
-    """Estimate the effect of `data.d` on `data.y`."""
+    """Estimate the effect of `data.d` on `data.y`. The seed fixes it, whatever `threads` is."""
+    if not isinstance(data, Data):
+        raise InputError(
+            f"estimate takes a dmlsweep.Data, not {type(data).__name__}; "
+            "Data.from_frame makes one from a table"
+        )
+    if not isinstance(threads, Integral) or threads < 1:
+        raise InputError(f"threads must be a whole number from 1, not {threads!r}")
     resolved = estimators.resolve(method, options)
+    rng = _generator(seed)
+    freedom = np.inf if data.clusters is None else float(data.clusters.max())
+
+    def fit_completed(stream: np.random.Generator) -> Estimate:
+        return estimators.run(method, imputation.complete(data, stream), stream, resolved)
+
     with using_threads(threads):
-        return estimators.run(method, data, np.random.default_rng(seed), resolved)
+        # A table was checked when it was coded.
+        if data.source is None:
+            checks.refuse_few_clusters(data)
+            checks.refuse_reproduced(data)
+        if data.imputations:
+            return pooling.pool(parallel_map(fit_completed, rng.spawn(data.imputations)), freedom)
+        return _with_freedom(estimators.run(method, data, rng, resolved), freedom)
+
+
+def _generator(seed: int | None) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(f"the seed must be a whole number from 0, not {seed!r}") from None
+
+
+def _with_freedom(fit: Estimate, freedom: float) -> Estimate:
+    return replace(
+        fit,
+        degrees_of_freedom=min(fit.degrees_of_freedom, freedom),
+        other_scores=tuple(_with_freedom(other, freedom) for other in fit.other_scores),
+    )

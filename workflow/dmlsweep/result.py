@@ -1,6 +1,7 @@
 """What an estimator returns."""
 
 from dataclasses import dataclass, field
+from math import inf
 from statistics import NormalDist
 
 import numpy as np
@@ -27,14 +28,41 @@ class Estimate:
     selected: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # The same fit under each further score that was asked for.
     other_scores: tuple["Estimate", ...] = ()
+    # Finite with clusters or imputations: the interval and the p-value then use Student's t.
+    degrees_of_freedom: float = inf
 
     @property
     def ci(self) -> tuple[float, float]:
         """The 95% confidence interval."""
-        half_width = NormalDist().inv_cdf(0.975) * self.se
-        return self.estimate - half_width, self.estimate + half_width
+        if self.degrees_of_freedom == inf:
+            quantile = NormalDist().inv_cdf(0.975)
+        else:
+            from scipy.special import stdtrit
+
+            quantile = float(stdtrit(self.degrees_of_freedom, 0.975))
+        return self.estimate - quantile * self.se, self.estimate + quantile * self.se
 
     @property
     def p_value(self) -> float:
         """Two-sided, against θ = 0."""
-        return 2 * NormalDist().cdf(-abs(self.estimate) / self.se)
+        from scipy.special import stdtr
+
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = np.divide(abs(self.estimate), self.se)
+        return float(2 * stdtr(self.degrees_of_freedom, -statistic))
+
+    @property
+    def robustness_value(self) -> float | None:
+        """The share of both residual variances that a hidden confounder must explain to make θ 0.
+
+        As in Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis (2022). None without residuals.
+        """
+        if self.residuals.keys() != {"outcome", "treatment"}:
+            return None
+        u, v = (np.atleast_2d(self.residuals[name]) for name in ("outcome", "treatment"))
+        thetas = np.array(self.split_estimates or [self.estimate])
+        noise = np.mean((u - thetas[:, None] * v) ** 2, axis=1)
+        # A confounder of strength r moves θ by at most r / √(1 − r) × √(noise / mean v²).
+        with np.errstate(divide="ignore"):
+            ratio = np.median(thetas * np.sqrt(np.mean(v**2, axis=1) / noise))
+            return float(2 / (1 + np.sqrt(1 + 4 / ratio**2)))

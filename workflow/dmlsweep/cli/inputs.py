@@ -1,0 +1,60 @@
+"""What the table commands make of their arguments."""
+
+from argparse import Namespace
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from dmlsweep.data import Data
+from dmlsweep.errors import InputError
+from dmlsweep.tables.files import read_table
+
+
+def settings(pairs: Iterable[str]) -> dict[str, Any]:
+    """KEY=VALUE pairs, whose values read as in a study file. A list of words needs no brackets."""
+    parsed = {}
+    for pair in pairs:
+        key, _, text = map(str.strip, pair.partition("="))
+        if not key or not text:
+            raise InputError(f"--set takes KEY=VALUE, not {pair!r}")
+        if key in parsed:
+            raise InputError(f"--set gives {key} twice")
+        try:
+            parsed[key] = yaml.safe_load(f"[{text}]" if "," in text and text[0].isalpha() else text)
+        except yaml.YAMLError:
+            raise InputError(f"--set cannot read the value of {pair!r}") from None
+    return parsed
+
+
+def load(arguments: Namespace, **options: Any) -> tuple[Data, pd.Index]:
+    """The coded table, and the number in the file of each of its rows."""
+    expected = (arguments.outcome, arguments.treatment)
+    frame = read_table(arguments.file, expected, arguments.sheet, arguments.encoding)
+    data = Data.from_frame(
+        frame,
+        *expected,
+        arguments.controls,
+        exclude=arguments.exclude or (),
+        categorical=arguments.categorical or (),
+        cluster=arguments.cluster,
+        treated=arguments.treated,
+        event=arguments.event,
+        missing=arguments.missing,
+        decimal=arguments.decimal,
+        **options,
+    )
+    return data, frame.index
+
+
+def check_output(path: Path | None, suffixes: Collection[str], source: Path | None = None) -> None:
+    """Refuse before the work is done, not after."""
+    if path is None:
+        return
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"cannot write {path}: its name must end in {', '.join(suffixes)}")
+    if source is not None and path.exists() and path.samefile(source):
+        raise InputError(f"{path} is the input file, and would be overwritten")
+    path.parent.mkdir(parents=True, exist_ok=True)

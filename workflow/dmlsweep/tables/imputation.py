@@ -1,0 +1,169 @@
+"""Draw the missing controls from their distribution given the other controls, D and Y.
+
+Chained equations, compatible with the outcome model as in Bartlett, Seaman, White and Carpenter
+(2015): candidates come from a model of the control, and are weighed by how well they explain D and
+Y. A regression of the control on D and Y would miss a confounder that acts through a curve.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dmlsweep.data import Data
+from dmlsweep.errors import InputError
+from dmlsweep.tables.checks import correlations
+
+MIN_OBSERVED = 20
+_SWEEPS = 10
+_CANDIDATES = 24
+# A control with no more values than this is only ever given one of them.
+_FEW_VALUES = 10
+_ROWS_PER_TERM = 8
+_MAX_TERMS = 120
+
+
+@dataclass(frozen=True)
+class _Gap:
+    """One control that has missing values."""
+
+    columns: slice
+    rows: np.ndarray
+    # Its possible values, one per row, if they are few.
+    levels: np.ndarray | None
+    # The predictors: indices into the columns of x followed by their squares.
+    terms: np.ndarray
+
+
+def complete(data: Data, rng: np.random.Generator) -> Data:
+    """One copy of `data` with its gaps filled. Units, signs and column order change nothing."""
+    x = data.x.astype(float, order="F")
+    spans = _spans(data)
+    for span in spans:
+        _start(x[:, span], data.control_name(span.start), rng)
+    y, d = _standardised(np.column_stack([data.y, data.d])).T
+    z = _standardised(x)
+    gaps = [_gap(data, span, x, z) for span in spans]
+    for _ in range(_SWEEPS):
+        for gap in gaps:
+            predictors = z[:, gap.terms % data.p]
+            squared = gap.terms >= data.p
+            predictors[:, squared] = _square(predictors[:, squared])
+            predictors = np.column_stack([np.ones(data.n), predictors])
+            x[gap.rows, gap.columns] = _redraw(gap, x[:, gap.columns], predictors, d, y, rng)
+            z[:, gap.columns] = _standardised(x[:, gap.columns])
+    return replace(data, x=x, imputations=0)
+
+
+def _spans(data: Data) -> list[slice]:
+    """The columns of each incomplete control, in order of name."""
+    widths = data.source.widths if data.source else (1,) * data.p
+    incomplete = np.isnan(data.x).any(axis=0)
+    spans = [slice(end - width, end) for width, end in zip(widths, np.cumsum(widths), strict=True)]
+    spans = [span for span in spans if incomplete[span.start]]
+    return sorted(spans, key=lambda span: data.control_name(span.start))
+
+
+def _start(values: np.ndarray, name: str, rng: np.random.Generator) -> None:
+    gaps = np.isnan(values[:, 0])
+    observed = np.flatnonzero(~gaps)
+    if len(observed) < MIN_OBSERVED:
+        raise InputError(
+            f"control {name!r} has {len(observed)} values, and imputing it needs {MIN_OBSERVED}"
+        )
+    values[gaps] = values[rng.choice(observed, gaps.sum())]
+
+
+def _scaling(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Centres and scales, signed so that each column's first clear departure is upwards."""
+    centres, scales = values.mean(axis=0), values.std(axis=0)
+    first = np.argmax(np.abs(values - centres) > 0.01 * scales, axis=0)
+    signs = np.sign(values[first, np.arange(values.shape[1])] - centres)
+    return centres, np.where(scales * signs == 0, 1, scales * signs)
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    centres, scales = _scaling(values)
+    return (values - centres) / scales
+
+
+def _square(z: np.ndarray) -> np.ndarray:
+    return np.minimum(z**2, 25)
+
+
+def _gap(data: Data, span: slice, x: np.ndarray, z: np.ndarray) -> _Gap:
+    """Choose the terms that go most closely with this control, the treatment or the outcome."""
+    targets = np.column_stack([data.x[:, span], data.d, data.y])
+    # Only what a square adds to its column counts, which for a dummy is nothing.
+    squares = z**2 - 1 - z * np.mean(z**3, axis=0)
+    squares[:, squares.std(axis=0) < 1e-6] = 0
+    strength = np.abs([correlations(terms, targets) for terms in (z, squares)]).max(axis=2)
+    strength[:, span] = 0
+    strongest = np.argsort(-strength, axis=None)[: min(data.n // _ROWS_PER_TERM, _MAX_TERMS)]
+    strongest = strongest[strength.flat[strongest] > 0]
+    terms = np.union1d(strongest, strongest % data.p)
+
+    values = x[:, span]
+    first_seen = np.sort(np.unique(_keys(values), return_index=True)[1])
+    few = values.shape[1] > 1 or len(first_seen) <= _FEW_VALUES
+    rows = np.flatnonzero(np.isnan(data.x[:, span.start]))
+    return _Gap(span, rows, values[first_seen] if few else None, terms)
+
+
+def _keys(values: np.ndarray) -> np.ndarray:
+    """One number per row that tells the levels of a control apart."""
+    return values @ np.arange(1, values.shape[1] + 1)
+
+
+def _redraw(
+    gap: _Gap,
+    values: np.ndarray,
+    predictors: np.ndarray,
+    d: np.ndarray,
+    y: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """New values for the rows of one gap."""
+    if gap.levels is not None:
+        own = (_keys(values)[:, None] == _keys(gap.levels)).astype(float)
+        chances = predictors[gap.rows] @ _regress(predictors, own, rng)[0]
+        log_weights = np.log(np.clip(chances, 0.02 * own.mean(axis=0) + 1e-9, 1))
+        candidate_terms = np.eye(len(gap.levels))
+    else:
+        centre, scale = _scaling(values)
+        z = (values - centre) / scale
+        fitted = predictors @ _regress(predictors, z, rng)[0]
+        errors = (z - fitted)[:, 0]
+        # The present value stays a candidate, which makes this a valid Markov step.
+        drawn = fitted[gap.rows] + rng.choice(errors, (len(gap.rows), _CANDIDATES))
+        candidates = np.column_stack([z[gap.rows], drawn])
+        log_weights = np.zeros(candidates.shape)
+        knots = np.quantile(z, [0.25, 0.5, 0.75])
+        own, candidate_terms = _curve(z[:, 0], knots), _curve(candidates, knots)
+
+    for target, others in ((d, predictors), (y, np.column_stack([predictors, d]))):
+        coefficients, variance = _regress(np.hstack([others, own]), target[:, None], rng)
+        of_others, of_own = np.split(coefficients[:, 0], [others.shape[1]])
+        unexplained = target[gap.rows] - others[gap.rows] @ of_others
+        log_weights -= (unexplained[:, None] - candidate_terms @ of_own) ** 2 / (2 * variance)
+
+    chosen = np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=1)
+    if gap.levels is not None:
+        return gap.levels[chosen]
+    return centre + scale * np.take_along_axis(candidates, chosen[:, None], axis=1)
+
+
+def _curve(z: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    return np.stack([z, _square(z), *(np.abs(z - knot) for knot in knots)], axis=-1)
+
+
+def _regress(
+    terms: np.ndarray, targets: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Coefficients and error variances, drawn from the posterior of a linear regression."""
+    n, k = terms.shape
+    gram = terms.T @ terms + 1e-6 * n * np.eye(k)
+    errors = targets - terms @ np.linalg.solve(gram, terms.T @ targets)
+    variances = (np.sum(errors**2, axis=0) + 1e-9) / rng.chisquare(max(n - k, 2), targets.shape[1])
+    # Refitting with fresh noise draws from the posterior, whatever the order of the terms.
+    noisy = targets + np.sqrt(variances) * rng.standard_normal(targets.shape)
+    return np.linalg.solve(gram, terms.T @ noisy), variances
