@@ -10,7 +10,8 @@ import numpy as np
 from dmlsweep import learners, plugins
 from dmlsweep.data import Data
 from dmlsweep.errors import InputError, unknown
-from dmlsweep.estimators.options import CommonOptions, CrossFitOptions
+from dmlsweep.estimators.expand import expand
+from dmlsweep.estimators.options import CommonOptions, CrossFitOptions, PenaltyOptions
 from dmlsweep.options import validate
 from dmlsweep.result import Estimate
 
@@ -24,6 +25,8 @@ class Method:
     preset: Mapping[str, Any] = field(default_factory=dict)
     # Part of every cell's hash: raise it whenever the numbers change.
     revision: int = 1
+    # False for the oracles and others that never read X, and so ignore `expand`.
+    reads_controls: bool = True
 
 
 def _cross_fitted(**preset: Any) -> Method:
@@ -34,10 +37,14 @@ _DSL = {"learners": ["lasso", "glm", "knn", "forest", "boosting"], "folds": 2, "
 
 DEFAULT_METHOD = "dsl-plus"
 METHODS: dict[str, Method] = {
-    "simple-ols": Method("ols:simple_ols"),
+    "simple-ols": Method("ols:simple_ols", reads_controls=False),
     "naive-ols": Method("ols:naive_ols"),
-    "oracle-ols": Method("ols:oracle_ols"),
-    "double-selection-oracle": Method("ols:double_selection_oracle"),
+    "oracle-ols": Method("ols:oracle_ols", reads_controls=False),
+    "double-selection-oracle": Method("ols:double_selection_oracle", reads_controls=False),
+    "lasso": Method("selection:lasso", PenaltyOptions),
+    "post-lasso": Method("selection:post_lasso", PenaltyOptions),
+    "indirect-post-lasso": Method("selection:indirect_post_lasso", PenaltyOptions),
+    "double-selection": Method("selection:double_selection", PenaltyOptions),
     "dsl": _cross_fitted(**_DSL),
     "selected-dsl": Method("selected_dsl:selected_dsl", CrossFitOptions, _DSL),
     "dml-rf": _cross_fitted(learners=["random-forest"]),
@@ -102,4 +109,6 @@ def run(method: str, data: Data, rng: np.random.Generator, options: Mapping[str,
             raise InputError(f"{method} must return a dmlsweep.Estimate, not {type(fit).__name__}")
         return fit
     checked = _options(method, options)
+    if METHODS[method].reads_controls:
+        data = expand(data, checked.expand)
     return resolve_name(f"{__name__}.{METHODS[method].function}")(data, rng, checked)

@@ -61,7 +61,7 @@ def control_basis(controls: np.ndarray) -> np.ndarray:
     n, p = controls.shape
     if p > n - 3 and controls.size > _MAX_WIDE_VALUES:
         raise _too_many_controls(p, n)
-    basis = _orthonormal(_unit_columns(controls))
+    basis = _orthonormal(unit_columns(controls)[0])
     if basis.shape[1] > n - 3:
         raise _too_many_controls(p, n)
     return basis
@@ -69,8 +69,6 @@ def control_basis(controls: np.ndarray) -> np.ndarray:
 
 def treatment_residual(data: Data, basis: np.ndarray) -> np.ndarray:
     """The part of D that the controls leave unexplained."""
-    if data.d.min() == data.d.max():
-        raise InfeasibleError("the treatment is the same in every row")
     v = _residual(data.d, basis)
     if v.std() <= _COLLINEAR * data.d.std():
         raise InfeasibleError(
@@ -90,8 +88,8 @@ def _residual(target: np.ndarray, basis: np.ndarray) -> np.ndarray:
     return centred - basis @ (centred @ basis)
 
 
-def _unit_columns(controls: np.ndarray) -> np.ndarray:
-    """The columns that vary by more than rounding, centred and of length one."""
+def unit_columns(controls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that vary by more than rounding, centred and of length one, and their numbers."""
     origin = controls[0].astype(float)
     columns = controls - origin
     columns -= columns.mean(axis=0)
@@ -100,7 +98,7 @@ def _unit_columns(controls: np.ndarray) -> np.ndarray:
     if not varies.all():
         columns, lengths = columns[:, varies], lengths[varies]
     columns /= lengths
-    return columns
+    return columns, np.flatnonzero(varies)
 
 
 def _orthonormal(columns: np.ndarray) -> np.ndarray:
