@@ -1,5 +1,154 @@
+"""The commands that serve a sweep, and the jobs that its rules run."""
+
 import argparse
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dmlsweep.sweep.study import Study
 
 
 def register(commands: argparse._SubParsersAction) -> None:
-    pass
+    def add(name: str, run: Callable, summary: str, study: bool = True) -> argparse.ArgumentParser:
+        parser = commands.add_parser(name, help=summary, description=summary)
+        parser.set_defaults(run=run)
+        if study:
+            _add_study_arguments(parser)
+        return parser
+
+    init = add("init", _init, "make a folder in which snakemake runs a study", study=False)
+    init.add_argument("folder", type=Path, metavar="DIR")
+    init.add_argument("--study", metavar="NAME", help="a shipped study (default: alanazi2022)")
+
+    status = add("status", _status, "count a study's done, failed and missing replications")
+    status.add_argument("--json", action="store_true", help="print JSON")
+
+    add("report", _report, "write a study's tables and figures from what has finished so far")
+
+    replay = add("replay", _replay, "run one replication again here, with its traceback")
+    replay.add_argument("cell", help="a cell's id, as `dmlsweep status` shows it")
+    replay.add_argument("replication", type=int, help="its number, from 0")
+
+    retry = add("retry", _retry, "run a study's failed replications again, through snakemake")
+    retry.add_argument("--cores", "-c", metavar="N", help="run here on N cores (default: all)")
+    retry.add_argument("--profile", help="run with a Snakemake profile, such as slurm")
+
+    _register_jobs(commands)
+
+
+def _add_study_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--configfile",
+        type=Path,
+        default=Path("config.yaml"),
+        metavar="STUDY",
+        help="the study file (default: config.yaml)",
+    )
+    parser.add_argument(
+        "--config",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override the study's keys, as for snakemake",
+    )
+
+
+def _study(arguments: argparse.Namespace) -> "Study":
+    from dmlsweep.sweep.study import Study
+    from dmlsweep.sweep.study_file import read_overrides
+
+    return Study.load([arguments.configfile], read_overrides(arguments.config))
+
+
+def _init(arguments: argparse.Namespace) -> None:
+    from dmlsweep.sweep.scaffold import create
+
+    create(arguments.folder, arguments.study)
+    print(f"The study is {arguments.folder / 'config.yaml'}. In that folder, run:")
+    print("  snakemake -n                to see what it will cost")
+    print("  snakemake --cores all       to run it here")
+    print("  snakemake --profile slurm   to run it on a cluster")
+
+
+def _status(arguments: argparse.Namespace) -> None:
+    from dmlsweep.sweep.status import as_text, survey
+
+    state = survey(_study(arguments))
+    print(json.dumps(state, indent=2) if arguments.json else as_text(state))
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    from dmlsweep.report import write_report, write_summary
+    from dmlsweep.sweep.collect import collect
+
+    study = _study(arguments)
+    partial = collect(study.results, study.description())["partial"]
+    folder = study.results / study.settings.name
+    write_summary(folder)
+    write_report(folder)
+    print(f"Wrote {folder / 'report.html'}{', marked as partial' if partial else ''}.")
+
+
+def _replay(arguments: argparse.Namespace) -> int:
+    import traceback
+
+    from dmlsweep.sweep.failures import replay
+
+    error = replay(_study(arguments), arguments.cell, arguments.replication)
+    if error is not None:
+        traceback.print_exception(error)
+    return int(error is not None)
+
+
+def _retry(arguments: argparse.Namespace) -> None:
+    from dmlsweep.errors import InputError
+    from dmlsweep.sweep.failures import forget
+
+    study = _study(arguments)
+    if not Path("Snakefile").is_file():
+        raise InputError("there is no Snakefile here; retry from the folder where the sweep ran")
+    print(f"Retrying {forget(study)} failed replications.", flush=True)
+    command = [sys.executable, "-P", "-m", "snakemake", "--configfile", str(arguments.configfile)]
+    if arguments.config:
+        command += ["--config", *arguments.config]
+    if arguments.profile:
+        command += ["--profile", arguments.profile]
+    if arguments.cores or not arguments.profile:
+        command += ["--cores", arguments.cores or "all"]
+    os.execv(sys.executable, command)
+
+
+def _register_jobs(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser("job", description="One job of a sweep. Snakemake runs these.")
+    parser.add_argument("rule", choices=["pilot", "shard", "tables", "report"])
+    parser.add_argument("path", type=Path, help="the job's output; for tables, the frozen run")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--planned", type=int, default=1, help="the replications of the cell")
+    parser.set_defaults(run=_job)
+
+
+def _job(arguments: argparse.Namespace) -> None:
+    path = arguments.path
+    if arguments.rule == "pilot":
+        from dmlsweep.sweep.worker import run_pilot
+
+        run_pilot(path.parent, arguments.threads)
+    elif arguments.rule == "shard":
+        from dmlsweep.sweep.worker import run_shard
+
+        run_shard(path, arguments.planned, arguments.threads)
+    elif arguments.rule == "tables":
+        from dmlsweep.report import write_summary
+        from dmlsweep.sweep.collect import collect
+
+        run = json.loads(path.read_bytes())
+        collect(Path(run["results"]), run["study"])
+        write_summary(Path(run["results"], run["study"]["name"]))
+    else:
+        from dmlsweep.report import write_report
+
+        write_report(path.parent)

@@ -1,0 +1,25 @@
+# snakemake --profile slurm        See docs/cluster.md.
+
+# Your site: remove the # from the lines that it needs.
+default-resources:
+  tmpdir: system_tmpdir
+  # slurm_account: my-account
+  # slurm_partition: my-partition
+  # qos: my-qos
+
+# The most that one job may ask for, in minutes and megabytes.
+resources:
+  runtime: 1440
+  mem_mb: 64000
+
+# Jobs in the queue at once. Keep it below the site's limit per user.
+jobs: 200
+
+# The rest needs no change.
+executor: slurm
+retries: 4
+keep-going: true
+latency-wait: 60
+slurm-status-command: squeue
+slurm-no-requeue: true
+slurm-jobname-prefix: dmlsweep

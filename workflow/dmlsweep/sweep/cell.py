@@ -1,0 +1,81 @@
+"""A cell is one scenario and one estimator, with all that decides its numbers."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from dmlsweep import designs, estimators, plugins
+
+# Part of every cell's hash: raise it whenever the random streams or the pilot change.
+REVISION = 1
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def code_revisions(design: str, method: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The revision of each piece of built-in code that a cell runs."""
+    revisions: dict[str, Any] = {"sweep": REVISION}
+    if not plugins.is_reference(design):
+        revisions["design"] = designs.revision(design)
+    if not plugins.is_reference(method):
+        revisions["estimator"] = estimators.revisions(method, options)
+    return revisions
+
+
+def _short(name: str) -> str:
+    """A plug-in goes by its function's name."""
+    return plugins.split(name)[1] if plugins.is_reference(name) else name
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """Plug-ins are named without their folders, and a file parameter holds its content's hash."""
+
+    seed: int
+    design: str
+    parameters: dict[str, Any]
+    method: str
+    options: dict[str, Any]
+    revisions: dict[str, Any]
+    plugin_revisions: dict[str, str]
+    # These say where to find the plug-ins and the file parameters, and are not hashed.
+    snapshots: dict[str, plugins.Snapshot]
+    files: dict[str, str]
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        names = ("seed", "design", "parameters", "method", "options", "revisions")
+        return {name: getattr(self, name) for name in (*names, "plugin_revisions")}
+
+    @cached_property
+    def folder(self) -> str:
+        size = [f"{key}{self.parameters[key]}" for key in ("n", "p") if key in self.parameters]
+        words = [_short(self.design), *size, _short(self.method)]
+        slug = "_".join(re.sub(r"[^A-Za-z0-9]+", "-", word)[:24].strip("-") for word in words)
+        return f"{slug}_{digest(self.identity)[:16]}"
+
+    @property
+    def short_id(self) -> str:
+        """The start of the hash that ends the folder's name."""
+        return self.folder.rpartition("_")[2][:8]
+
+    @cached_property
+    def entropy(self) -> int:
+        """The root of the random streams. Neither the estimator nor any revision is in it."""
+        return int(digest([self.seed, _short(self.design), self.parameters]), 16)
+
+    @property
+    def scores(self) -> list[str]:
+        return estimators.scores(self.method, self.options)
+
+    @property
+    def needs_pilot(self) -> bool:
+        return not plugins.is_reference(self.method) and estimators.needs_pilot(
+            self.method, self.options
+        )

@@ -1,0 +1,65 @@
+"""The keys of a study file."""
+
+import os
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from dmlsweep.options import Number, Options, Whole
+
+MAX_REPLICATIONS = 1_000_000
+
+# Snakemake reads braces as wildcards, and hands paths to sbatch within double quotes.
+_UNSAFE_IN_PATHS = re.compile(r'[{}$`"\\\x00-\x1f]')
+
+
+def _flattened(value: Any) -> list[Any]:
+    """One value as a list, and `[*common, dsl]` as a flat one."""
+    if not isinstance(value, list):
+        return [value]
+    return [item for entry in value for item in _flattened(entry)]
+
+
+def _safe_in_paths(text: str) -> str:
+    if found := _UNSAFE_IN_PATHS.search(text):
+        raise ValueError(f"{text!r} becomes a path, so it cannot contain {found[0]!r}")
+    return text
+
+
+Count = Annotated[Whole, Field(ge=1, le=MAX_REPLICATIONS)]
+Entries = Annotated[list[Any], Field(min_length=1), BeforeValidator(_flattened)]
+
+
+class Overrides(Options):
+    """The keys that an entry of `scenarios:` may set for itself."""
+
+    replications: Count = 100
+    estimators: Entries | None = None
+
+
+class Settings(Overrides):
+    name: str = Field(min_length=1, max_length=60, coerce_numbers_to_str=True)
+    scenarios: Entries
+    seed: Whole = Field(0, ge=0)
+    max_replications: Count | None = None
+    trim: Number = Field(0.01, ge=0, lt=0.5)
+    results: str = Field("results", min_length=1, coerce_numbers_to_str=True)
+    # None leaves the size of a shard to the planner.
+    shard_minutes: Number | None = Field(None, gt=0)
+    shard_size: Count | None = None
+    # What the cost model assumes of each plug-in, for one replication.
+    plugin_seconds: Number = Field(1, gt=0)
+    plugin_mem_mb: Whole = Field(1000, ge=0)
+
+    @field_validator("name")
+    @classmethod
+    def _is_one_folder(cls, name: str) -> str:
+        if "/" in name or name.startswith(".") or name.casefold() == "cells":
+            raise ValueError(f"{name!r} cannot be a folder beside cells/; choose a plain name")
+        return _safe_in_paths(name)
+
+    @field_validator("results")
+    @classmethod
+    def _expanded(cls, results: str) -> str:
+        return _safe_in_paths(os.path.expanduser(os.path.expandvars(results)))  # noqa: PTH111

@@ -1,0 +1,101 @@
+"""Finds, checks and hashes the plug-ins and tables that a study names, without running them."""
+
+import ast
+import hashlib
+import symtable
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+from dmlsweep import plugins
+from dmlsweep.errors import InputError, unknown
+
+
+def content_name(path: Path) -> str:
+    """A name that stands for a file's bytes. It keeps the suffix, by which tables are read."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32] + path.suffix.lower()
+
+
+class UserFiles:
+    """Reads each file once, so that all cells of a study see the same version of it."""
+
+    def __init__(self, study_folders: Iterable[Path]) -> None:
+        self._folders = [*study_folders, Path.cwd()]
+        self._plugins: dict[str, tuple[plugins.Snapshot, str]] = {}
+        self._content_names: dict[Path, str] = {}
+
+    def locate(self, file: str) -> Path:
+        """A relative path may start at the study file or at the working directory."""
+        candidates = [(folder / Path(file).expanduser()).absolute() for folder in self._folders]
+        found = [path for path in candidates if path.is_file()]
+        if not found:
+            raise InputError(f"{file!r} is neither beside the study file nor in {Path.cwd()}")
+        for other in found[1:]:
+            if not other.samefile(found[0]) and content_name(other) != content_name(found[0]):
+                raise InputError(f"{file!r} could be {found[0]} or {other}; give the full path")
+        return found[0]
+
+    def content_name(self, path: Path) -> str:
+        if path not in self._content_names:
+            self._content_names[path] = content_name(path)
+        return self._content_names[path]
+
+    def plugin(self, file: str) -> tuple[plugins.Snapshot, str]:
+        """A plug-in file's snapshot and revision."""
+        if file not in self._plugins:
+            frozen = plugins.snapshot(self.locate(file))
+            self._plugins[file] = frozen, plugins.revision(frozen)
+        return self._plugins[file]
+
+    def without_folders(self, value: Any, used: dict[str, str]) -> Any:
+        """`value` with `lib/mine.py:f` as `mine.py:f`. `used` maps the short files to the long."""
+        if isinstance(value, dict):
+            return {key: self.without_folders(item, used) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.without_folders(item, used) for item in value]
+        if not plugins.is_reference(value):
+            return value
+        file, name = plugins.split(value)
+        self._check_defined(file, name)
+        self.note_use(used, Path(file).name, file)
+        return f"{Path(file).name}:{name}"
+
+    def note_use(self, used: dict[str, str], short: str, file: str) -> None:
+        if self.plugin(used.setdefault(short, file))[1] != self.plugin(file)[1]:
+            raise InputError(f"{used[short]} and {file} meet in one cell; rename one of them")
+
+    def _source(self, file: str) -> str:
+        frozen = self.plugin(file)[0]
+        return frozen["sources"][frozen["file"]]
+
+    def _check_defined(self, file: str, name: str) -> None:
+        source = self._source(file)
+        try:
+            symbols = symtable.symtable(source, file, "exec").get_symbols()
+        except SyntaxError as error:
+            raise InputError(f"plug-in file {file!r} is not valid Python: {error}") from None
+        names = [symbol.get_name() for symbol in symbols if symbol.is_local()]
+        if name not in names and "import *" not in source:
+            raise unknown(f"name in {file}:", name, names)
+
+    def check_call(self, reference: str, given: Collection[str], positional: int) -> None:
+        """Refuse the keywords that a plain function would, after its `positional` arguments."""
+        file, name = plugins.split(reference)
+        body = ast.parse(self._source(file)).body
+        found = [node for node in body if isinstance(node, ast.FunctionDef) and node.name == name]
+        if not found or found[-1].decorator_list:
+            return
+        signature = found[-1].args
+        ordered = [argument.arg for argument in (*signature.posonlyargs, *signature.args)]
+        keywords = dict(
+            zip((a.arg for a in signature.kwonlyargs), signature.kw_defaults, strict=True)
+        )
+        accepted = [*ordered[positional:], *keywords]
+        for key in given:
+            if key not in accepted and signature.kwarg is None:
+                raise InputError(f"{reference}: {unknown('key', key, accepted)}")
+        required = ordered[positional : len(ordered) - len(signature.defaults)]
+        for key in (*required, *(key for key, default in keywords.items() if default is None)):
+            if key not in given:
+                raise InputError(f"{reference}: {key} is required")
