@@ -9,9 +9,9 @@ import numpy as np
 
 from dmlsweep import learners, plugins
 from dmlsweep.data import Data
-from dmlsweep.errors import InputError, unknown
+from dmlsweep.errors import InfeasibleError, InputError, unknown
 from dmlsweep.estimators.expand import expand
-from dmlsweep.estimators.options import CommonOptions, CrossFitOptions, PenaltyOptions
+from dmlsweep.estimators.options import CommonOptions, CrossFitOptions, PenaltyOptions, fewest_rows
 from dmlsweep.options import validate
 from dmlsweep.result import Estimate
 
@@ -33,7 +33,20 @@ def _cross_fitted(**preset: Any) -> Method:
     return Method("crossfit:cross_fit", CrossFitOptions, preset)
 
 
+def _oracle(**preset: Any) -> Method:
+    return Method("crossfit:cross_fit_on_true_terms", CrossFitOptions, preset, reads_controls=False)
+
+
 _DSL = {"learners": ["lasso", "glm", "knn", "forest", "boosting"], "folds": 2, "pooling": "average"}
+_PLUS_LIBRARY = [
+    "lasso",
+    "relaxed-lasso",
+    "dictionary-lasso",
+    "relaxed-dictionary-lasso",
+    "ridge",
+    "forest",
+    "boosting",
+]
 
 DEFAULT_METHOD = "dsl-plus"
 METHODS: dict[str, Method] = {
@@ -47,7 +60,16 @@ METHODS: dict[str, Method] = {
     "double-selection": Method("selection:double_selection", PenaltyOptions),
     "dsl": _cross_fitted(**_DSL),
     "selected-dsl": Method("selected_dsl:selected_dsl", CrossFitOptions, _DSL),
+    "dsl-plus": _cross_fitted(learners=_PLUS_LIBRARY, stacking="short"),
     "dml-rf": _cross_fitted(learners=["random-forest"]),
+    "dml-rf-tuned": _cross_fitted(learners=["tuned-forest"]),
+    "dml-lasso": _cross_fitted(learners=["lasso"]),
+    "dml-xgboost": _cross_fitted(learners=["xgboost"]),
+    "dml-oracle-ols": _oracle(learners=["ols"]),
+    "dml-oracle-lasso": _oracle(learners=["lasso"]),
+    "naive-ml": _cross_fitted(
+        learners=["random-forest"], treatment_learners=["zero"], folds=2, pooling="average"
+    ),
 }
 
 
@@ -81,10 +103,9 @@ def scores(method: str, options: Mapping[str, Any]) -> list[str]:
 
 
 def minimum_rows(method: str, options: Mapping[str, Any]) -> int:
-    """Cross-fitting needs rows to test on in each fold, and rows to tune on outside it."""
     if plugins.is_reference(method) or "folds" not in options:
         return 4
-    return max(20, 2 * options["folds"])
+    return fewest_rows(options["folds"])
 
 
 def needs_pilot(method: str, options: Mapping[str, Any]) -> bool:
@@ -108,6 +129,8 @@ def run(method: str, data: Data, rng: np.random.Generator, options: Mapping[str,
         if not isinstance(fit, Estimate):
             raise InputError(f"{method} must return a dmlsweep.Estimate, not {type(fit).__name__}")
         return fit
+    if data.imputations:
+        raise InfeasibleError("a sweep does not impute missing controls")
     checked = _options(method, options)
     if METHODS[method].reads_controls:
         data = expand(data, checked.expand)

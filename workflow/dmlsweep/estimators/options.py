@@ -24,6 +24,11 @@ Scores = Annotated[list[Score], *_ONE_OR_MORE]
 Library = Annotated[list[Annotated[Any, AfterValidator(learners.checked)]], *_ONE_OR_MORE]
 
 
+def fewest_rows(folds: int) -> int:
+    """Cross-fitting needs rows to test on in each fold, and rows to tune on outside it."""
+    return max(20, 2 * folds)
+
+
 class CommonOptions(Options):
     expand: Literal["none", "squares", "interactions", "both"] = "none"
 
@@ -45,6 +50,7 @@ class CrossFitOptions(CommonOptions):
     score: Scores = Field(default_factory=lambda: list[Score](["partialling-out"]))
     variance: Literal["sandwich", "published"] = "sandwich"
     repeats: Whole = Field(1, ge=1, le=1000)
+    stacking: Literal["nested", "short"] = "nested"
     settings: Literal["tuned", "published"] = "tuned"
     # None leaves the number of trees and of columns per split to the forest learner.
     trees: Whole | None = Field(None, ge=1, le=10_000)

@@ -28,7 +28,13 @@ class Scaling:
 class Controls:
     """`columns` is p × n, float32, centred and scaled. `units` holds the original SDs."""
 
-    def __init__(self, columns: np.ndarray, units: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        columns: np.ndarray,
+        units: np.ndarray | None = None,
+        original: np.ndarray | None = None,
+    ) -> None:
+        self.original = columns.T if original is None else original
         self.columns = columns
         self.p, self.n = columns.shape
         self.units = np.ones(self.p) if units is None else units
@@ -57,7 +63,7 @@ class Controls:
         if not len(varying):
             return cls(np.zeros((1, n), np.float32))
         order = rng.permutation(varying[np.argsort(keys[varying])])
-        return cls(columns[order], units[order])
+        return cls(columns[order], units[order], x)
 
     @cached_property
     def row_products(self) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.lasso_path import PENALISED, RELAXED, Path, advance, refresh_gradients
+from dmlsweep.learners.target import Target
 from dmlsweep.learners.task import Batch, Prediction, Task, best_steps
 
 # No penalty above the target's SD selects anything, so every tuned path can use these fractions.
@@ -22,11 +23,17 @@ class Tuning:
     inner: list[Path]
     final: Path
 
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.inner, self.final]
+
     def validate(self) -> None:
         """Score the steps that every inner path has reached."""
         steps = slice(min(path.steps_done for path in self.inner))
         splits = self.task.splits
-        self.fitted = [p.predict(s.validation, steps) for p, s in zip(self.inner, splits, strict=True)]
+        self.fitted = [
+            p.predict(s.validation, steps) for p, s in zip(self.inner, splits, strict=True)
+        ]
         losses = [
             _loss(self.task.target[split.validation], fitted, self.final.logistic)
             for split, fitted in zip(splits, self.fitted, strict=True)
@@ -85,7 +92,9 @@ def _published_fractions(path: Path) -> np.ndarray:
 def _tuned(batch: Batch, relax: bool) -> list[Tuning]:
     controls = batch.controls
     row_sets = [rows for t in batch.tasks for rows in (t.train, *(s.fit for s in t.splits))]
-    scalings = dict(zip(map(np.ndarray.tobytes, row_sets), controls.scalings(row_sets), strict=True))
+    scalings = dict(
+        zip(map(np.ndarray.tobytes, row_sets), controls.scalings(row_sets), strict=True)
+    )
     paths: dict[tuple[int, bytes, float], Path] = {}
 
     def path(task: Task, rows: np.ndarray, fractions: np.ndarray) -> Path:
@@ -109,16 +118,19 @@ def _tuned(batch: Batch, relax: bool) -> list[Tuning]:
     return tunings
 
 
+def tuned_paths(batch: Batch, relax: bool) -> list[Tuning]:
+    """Shared between the learners of a batch; relaxed paths hold the penalised ones too."""
+    return batch.shared(f"lasso paths, relax={relax}", lambda: _tuned(batch, relax))
+
+
 def lasso(batch: Batch) -> list[Prediction]:
     relax = "relaxed-lasso" in batch.library
-    tunings = batch.shared(f"lasso, relax={relax}", lambda: _tuned(batch, relax))
-    return [tuning.prediction(PENALISED) for tuning in tunings]
+    return [tuning.prediction(PENALISED) for tuning in tuned_paths(batch, relax)]
 
 
 def relaxed_lasso(batch: Batch) -> list[Prediction]:
     """The lasso chooses the columns, which are then refitted with next to no penalty."""
-    tunings = batch.shared("lasso, relax=True", lambda: _tuned(batch, True))
-    return [tuning.prediction(RELAXED) for tuning in tunings]
+    return [tuning.prediction(RELAXED) for tuning in tuned_paths(batch, relax=True)]
 
 
 def cross_validated_penalty(
@@ -127,6 +139,6 @@ def cross_validated_penalty(
     """The best penalty by five-fold cross-validation, on the scale of `solve_lasso`."""
     rows, sd = np.arange(len(target)), target.std()
     folds = rng.permutation(rows) % 5
-    task = Task(target / (sd or 1), False, rows, rows[:0], folds, seed=0)
+    task = Task(Target(target, target / (sd or 1), False), rows, rows[:0], folds, seed=0)
     (tuning,) = _tuned(Batch(Controls(np.asarray(columns, np.float32)), [task]), relax=False)
     return float(FRACTIONS[tuning.best[PENALISED]] * sd * len(target))

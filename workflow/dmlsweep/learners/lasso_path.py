@@ -79,7 +79,9 @@ class Path:
         """Solve on the working set from `steps_done` on, and return the number of steps reached."""
         terms = np.empty((1 + len(self.working), len(self.rows)), np.float32)
         terms[0], terms[1:] = 1, self.controls.take(self.rows, self.working, self.scaling)
-        gram = np.empty((0, 0)) if self.logistic else (terms @ terms.T).astype(float) / len(self.rows)
+        gram = (
+            np.empty((0, 0)) if self.logistic else (terms @ terms.T).astype(float) / len(self.rows)
+        )
         return _follow(
             terms,
             gram,

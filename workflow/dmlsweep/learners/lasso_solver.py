@@ -43,7 +43,9 @@ def _dot(first: np.ndarray, second: np.ndarray) -> float:
 
 
 @summing_kernel
-def _solve(columns: np.ndarray, target: np.ndarray, penalties: np.ndarray, beta: np.ndarray) -> None:
+def _solve(
+    columns: np.ndarray, target: np.ndarray, penalties: np.ndarray, beta: np.ndarray
+) -> None:
     p, n = columns.shape
     tolerance = 1e-19 * _dot(target, target)
     working = (beta != 0) | (penalties == 0)

@@ -8,11 +8,14 @@ training rows only.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from dmlsweep.learners.controls import Controls
+from dmlsweep.learners.target import Target
+from dmlsweep.parallel import parallel_map
 
 Shared = TypeVar("Shared")
 
@@ -27,16 +30,23 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """Predict `target` at the `test` rows from the `train` rows. A binary target is 0 or 1."""
+    """Predict `column` at the `test` rows from the `train` rows."""
 
-    target: np.ndarray
-    binary: bool
+    column: Target
     train: np.ndarray
     test: np.ndarray
     # The inner fold of each training row, for tuning and for stacking.
     inner_folds: np.ndarray
     seed: int
     wants_inner: bool = False
+
+    @property
+    def target(self) -> np.ndarray:
+        return self.column.values
+
+    @property
+    def binary(self) -> bool:
+        return self.column.binary
 
     @cached_property
     def splits(self) -> list[Split]:
@@ -49,6 +59,15 @@ class Task:
             if validated >= _ENOUGH_VALIDATION_ROWS and not self.wants_inner:
                 break
         return splits
+
+    def refits(self) -> list["Task"]:
+        """A task for each inner split, which tunes on the remaining inner folds."""
+        folds = np.empty(len(self.target), np.int64)
+        folds[self.train] = self.inner_folds
+        return [
+            Task(self.column, rows, validation, folds[rows], self.seed + 1 + index)
+            for index, (rows, validation) in enumerate(self.splits)
+        ]
 
     def in_training_order(self, by_split: Sequence[np.ndarray]) -> np.ndarray | None:
         """Join the predictions for each split's validation rows, if they are wanted."""
@@ -84,6 +103,16 @@ class Batch:
         if name not in self._shared:
             self._shared[name] = compute()
         return self._shared[name]
+
+    def by_training_set(self, fit: Callable[[list[Task]], list[Prediction]]) -> list[Prediction]:
+        """Fit together the tasks that differ only in their target."""
+        groups: dict[tuple[bytes, ...], list[Task]] = {}
+        for task in self.tasks:
+            key = (task.train.tobytes(), task.test.tobytes(), task.inner_folds.tobytes())
+            groups.setdefault(key, []).append(task)
+        fitted = parallel_map(fit, groups.values())
+        found = dict(zip(chain(*groups.values()), chain(*fitted), strict=True))
+        return [found[task] for task in self.tasks]
 
 
 def expit(value: np.ndarray) -> np.ndarray:

@@ -1,0 +1,114 @@
+"""The one cross-fitting routine, of which most named estimators are presets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dmlsweep.data import Data
+from dmlsweep.errors import InfeasibleError
+from dmlsweep.estimators.folds import Folds, draw_folds
+from dmlsweep.estimators.nuisance import Nuisance, NuisanceFit, fit_nuisances
+from dmlsweep.estimators.ols import true_terms
+from dmlsweep.estimators.options import CrossFitOptions, fewest_rows
+from dmlsweep.estimators.scores import pool_splits, solve_score
+from dmlsweep.learners.controls import Controls
+from dmlsweep.learners.target import Target
+from dmlsweep.parallel import parallel_map, step_done
+from dmlsweep.result import Estimate
+
+NUISANCES = ("outcome", "treatment")
+
+
+@dataclass(frozen=True, eq=False)
+class SplitFit:
+    """What one sample split gives: fits and residuals by nuisance, and a result for each score."""
+
+    fits: dict[str, NuisanceFit]
+    residuals: dict[str, np.ndarray]
+    results: list[tuple[float, float]]
+
+
+def cross_fit(data: Data, rng: np.random.Generator, options: CrossFitOptions) -> Estimate:
+    controls = Controls.standardised(data.x)
+    return _over_splits(data, nuisances(data, options, controls, controls), rng, options)
+
+
+def cross_fit_on_true_terms(
+    data: Data, rng: np.random.Generator, options: CrossFitOptions
+) -> Estimate:
+    """E[Y|X] is θ·m + g, so the outcome's learner gets the terms of both equations."""
+    of_treatment = true_terms(data, "treatment")
+    of_both = np.unique(np.hstack([true_terms(data, "outcome"), of_treatment]), axis=1)
+    controls = Controls.standardised(of_both), Controls.standardised(of_treatment)
+    return _over_splits(data, nuisances(data, options, *controls), rng, options)
+
+
+def nuisances(
+    data: Data, options: CrossFitOptions, for_outcome: Controls, for_treatment: Controls
+) -> tuple[Nuisance, Nuisance]:
+    outcome, treatment = Target.standardised(data.y), Target.standardised(data.d)
+    return (
+        Nuisance(outcome, for_outcome, options.outcome_learners or options.learners),
+        Nuisance(treatment, for_treatment, options.treatment_learners or options.learners),
+    )
+
+
+def fit_split(
+    data: Data, both: tuple[Nuisance, Nuisance], folds: Folds, options: CrossFitOptions
+) -> SplitFit:
+    fits = fit_nuisances(both, folds, options)
+    u, v = data.y - fits[0].predictions, data.d - fits[1].predictions
+    results = [solve_score(data, u, v, folds.labels, score, options) for score in options.score]
+    step_done()
+    return SplitFit(
+        dict(zip(NUISANCES, fits, strict=True)), dict(zip(NUISANCES, (u, v), strict=True)), results
+    )
+
+
+def _check_size(data: Data, treatment: Target, folds: int) -> None:
+    if data.n < fewest_rows(folds):
+        raise InfeasibleError(f"{folds} folds need {fewest_rows(folds)} rows, not {data.n}")
+    if data.clusters is not None and (count := data.clusters.max() + 1) < max(folds, 6):
+        raise InfeasibleError(f"{folds} folds need {max(folds, 6)} clusters, not {count}")
+    rarer = int(min(treatment.values.sum(), data.n - treatment.values.sum()))
+    if treatment.binary and rarer < folds:
+        raise InfeasibleError(
+            f"{folds} folds need {folds} rows at each treatment level, not {rarer}"
+        )
+
+
+def _over_splits(
+    data: Data, both: tuple[Nuisance, Nuisance], rng: np.random.Generator, options: CrossFitOptions
+) -> Estimate:
+    treatment, reuse = both[1].target, options.settings == "tuned"
+    _check_size(data, treatment, options.folds)
+    drawn = [
+        draw_folds(rng, options.folds, treatment, data.clusters, reuse)
+        for _ in range(options.repeats)
+    ]
+    splits = parallel_map(lambda folds: fit_split(data, both, folds, options), drawn)
+    details = _details(splits)
+    by_score = []
+    for index, score in enumerate(options.score):
+        results = [split.results[index] for split in splits]
+        estimate, se = pool_splits(results)
+        estimates = tuple(result[0] for result in results)
+        by_score.append(
+            replace(details, estimate=estimate, se=se, score=score, split_estimates=estimates)
+        )
+    return replace(by_score[0], other_scores=tuple(by_score[1:]))
+
+
+def _details(splits: Sequence[SplitFit]) -> Estimate:
+    """Everything that does not depend on the score."""
+    details, failures = Estimate(np.nan, np.nan), []
+    for nuisance in NUISANCES:
+        fits = [split.fits[nuisance] for split in splits]
+        names, weights = fits[0].names, np.vstack([fit.weights for fit in fits])
+        best = np.bincount(weights.argmax(axis=1), minlength=len(names))
+        details.weights[nuisance] = dict(zip(names, weights.mean(axis=0).tolist(), strict=True))
+        details.best_counts[nuisance] = dict(zip(names, best.tolist(), strict=True))
+        details.residuals[nuisance] = np.array([split.residuals[nuisance] for split in splits])
+        failures += [failure for fit in fits for failure in fit.failures]
+    return replace(details, learner_failures=tuple(dict.fromkeys(failures)))

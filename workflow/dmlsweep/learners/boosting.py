@@ -1,0 +1,97 @@
+"""Gradient boosting on screened columns, stopped early.
+
+On so few columns xgboost spends its time between trees, not in them, so the tuned learner grows
+them with the forest's kernel. `xgb.py` has the library's version.
+"""
+
+import numpy as np
+
+from dmlsweep.learners.binning import encode
+from dmlsweep.learners.compiled import kernel
+from dmlsweep.learners.screening import tree_columns
+from dmlsweep.learners.task import Batch, Prediction, Task, best_steps, expit, log_odds
+from dmlsweep.learners.tree import Shape, Workspace, grow, workspace
+from dmlsweep.parallel import parallel_map
+
+_RATE = 0.1
+_ROUNDS_PER_STEP = 4
+_MOST_STEPS = 250
+_PATIENCE_STEPS = 4
+# Progress smaller than this share of the loss does not earn further rounds.
+_LEAST_PROGRESS = 2e-4
+
+
+class Booster:
+    """Fits the first rows of `codes` to `target`, and predicts the rest."""
+
+    def __init__(
+        self, codes: np.ndarray, target: np.ndarray, binary: bool, shape: Shape, seed: int
+    ):
+        self.codes, self.target, self.binary, self.shape = codes.ravel(), target, binary, shape
+        self.margin = np.full(codes.shape[1], log_odds(target) if binary else target.mean())
+        self.work = workspace(codes, shape, seed)
+
+    def boost(self, rounds: int) -> np.ndarray:
+        _boost(self.codes, self.target, self.binary, rounds, self.margin, self.shape, self.work)
+        margin = self.margin[len(self.target) :]
+        return expit(margin) if self.binary else margin.copy()
+
+
+@kernel
+def _boost(
+    codes: np.ndarray,
+    target: np.ndarray,
+    binary: bool,
+    rounds: int,
+    margin: np.ndarray,
+    shape: Shape,
+    work: Workspace,
+) -> None:
+    n = len(target)
+    gradient, hessian = np.empty(n), np.ones(n)
+    for _ in range(rounds):
+        for row in range(n):
+            fitted = margin[row]
+            if binary:
+                fitted = 1 / (1 + np.exp(-fitted))
+                hessian[row] = max(fitted * (1 - fitted), 1e-6)
+            gradient[row] = target[row] - fitted
+        grow(codes, np.arange(n), gradient, hessian, np.arange(len(margin)), margin, shape, work)
+
+
+def _fit(batch: Batch, task: Task, screened: list[np.ndarray]) -> Prediction:
+    """One model for each inner split. They stop together, and their mean predicts the test rows."""
+    n, width = len(task.train), len(screened[0])
+    # In rows for a continuous target, and in rows times their variance for a binary one.
+    least_leaf = min(10, n / 12) * (task.target[task.train].var() if task.binary else 1)
+    depth = 2 if n < 200 else 3 if n < 2000 else 4
+    shape = Shape(width, width, depth, 0.0, float(least_leaf), _RATE, 1.0)
+    boosters = []
+    for (rows, validation), chosen in zip(task.splits, screened, strict=False):
+        codes = encode(batch.controls, rows, np.r_[validation, task.test], chosen)
+        boosters.append(Booster(codes, task.target[rows], task.binary, shape, task.seed))
+    truths = [task.target[split.validation] for split in task.splits]
+    history, losses, totals = [], [], [np.inf] * _PATIENCE_STEPS
+    for step in range(_MOST_STEPS):
+        fitted = [booster.boost(_ROUNDS_PER_STEP if step else 0) for booster in boosters]
+        errors = [
+            truth - values[: len(truth)] for truth, values in zip(truths, fitted, strict=True)
+        ]
+        history.append([values.astype(np.float32) for values in fitted])
+        losses.append([error @ error for error in errors])
+        totals.append(sum(losses[-1]))
+        if min(totals[-_PATIENCE_STEPS:]) >= (1 - _LEAST_PROGRESS) * min(totals[:-_PATIENCE_STEPS]):
+            break
+    best, own_steps = best_steps(np.transpose(losses))
+    test = np.mean([values[-len(task.test) :] for values in history[best]], axis=0, dtype=float)
+    inner = [history[own][k][: len(truths[k])] for k, own in enumerate(own_steps)]
+    return Prediction(test, task.in_training_order(inner))
+
+
+def boosting(batch: Batch) -> list[Prediction]:
+    if batch.published:
+        from dmlsweep.learners.xgb import xgboost
+
+        return xgboost(batch)
+    screened = tree_columns(batch)
+    return parallel_map(lambda task: _fit(batch, task, screened[task]), batch.tasks)

@@ -1,0 +1,91 @@
+"""A lasso on screened controls, smooth functions of them and their products."""
+
+import numpy as np
+
+from dmlsweep.learners.controls import Controls, Scaling
+from dmlsweep.learners.lasso import FRACTIONS, Tuning, tune, tuned_paths
+from dmlsweep.learners.lasso_path import PENALISED, RELAXED, Path
+from dmlsweep.learners.screening import signals, strongest
+from dmlsweep.learners.task import Batch, Prediction, Task
+from dmlsweep.parallel import parallel_map
+
+_LINEAR_COLUMNS = 100
+_CURVED_COLUMNS = 12
+_PRODUCTS = 48
+# A term that is not linear pays this much more penalty, as few of the many are ever needed.
+_NONLINEAR_PENALTY = 1.15
+# Powers and products level off beyond the training rows' range, or this many SDs if that is more.
+_REACH = 3.5
+
+
+def _curves(values: np.ndarray) -> list[np.ndarray]:
+    squares = values * values
+    return [squares, squares * values, np.abs(values), np.tanh(1.5 * values)]
+
+
+def _dictionary(
+    controls: Controls, linear: Path, step: int, residual: np.ndarray, signal: np.ndarray
+) -> tuple[Controls, Scaling]:
+    """Terms chosen on the rows of a linear path, from its columns and what it leaves unexplained."""
+    rows, priority = linear.rows, signal.copy()
+    priority[linear.working] += (
+        np.square(linear.coefficients[RELAXED, step, 1:]) / linear.target.var()
+    )
+    support = linear.working[linear.coefficients[PENALISED, step, 1:] != 0]
+    ranked = strongest(priority, _LINEAR_COLUMNS)
+    chosen = np.r_[ranked, np.setdiff1d(support, ranked)]
+    columns = controls.take(np.arange(controls.n), chosen, linear.scaling)
+
+    known = columns[: len(ranked), rows]
+    low, high = np.minimum(known.min(axis=1), -_REACH), np.maximum(known.max(axis=1), _REACH)
+    bounded = columns[: len(ranked)].clip(low[:, None], high[:, None])
+    # Any function of a column with two values is linear.
+    at_ends = (known == known.min(axis=1, keepdims=True)) | (
+        known == known.max(axis=1, keepdims=True)
+    )
+    curved = np.flatnonzero(~at_ends.all(axis=1))[:_CURVED_COLUMNS]
+
+    first, second = np.triu_indices(len(ranked), 1)
+    squares = known * known
+    evidence = np.square((known * residual.astype(np.float32)) @ known.T) / (
+        squares @ squares.T + 1
+    )
+    pairs = strongest(evidence[first, second], _PRODUCTS)
+
+    products = bounded[first[pairs]] * bounded[second[pairs]]
+    terms = Controls(np.vstack([columns, *_curves(bounded[curved]), products]))
+    (scaling,) = terms.scalings([rows])
+    scaling.inverse_sd[len(chosen) :] /= _NONLINEAR_PENALTY
+    return terms, scaling
+
+
+def _predictions(batch: Batch) -> list[tuple[Prediction, Prediction]]:
+    linear = tuned_paths(batch, relax=True)
+    starts = [
+        (t, path, min(t.best[RELAXED], path.steps_done - 1)) for t in linear for path in t.paths
+    ]
+    residuals = [p.target - p.predict(p.rows, slice(s, s + 1))[RELAXED, 0] for _, p, s in starts]
+    found = signals(batch.controls, [path.rows for _, path, _ in starts], residuals)
+
+    def path(task: Task, index: int) -> Path:
+        _, start, step = starts[index]
+        terms, scaling = _dictionary(batch.controls, start, step, residuals[index], found[index])
+        return Path(
+            terms, scaling, start.rows, task.target, FRACTIONS, logistic=task.binary, relax=True
+        )
+
+    def fit(own: Tuning) -> tuple[Prediction, Prediction]:
+        paths = [path(own.task, index) for index, start in enumerate(starts) if start[0] is own]
+        tuning = Tuning(own.task, paths[:-1], paths[-1])
+        tune([tuning])
+        return tuning.prediction(PENALISED), tuning.prediction(RELAXED)
+
+    return parallel_map(fit, linear)
+
+
+def dictionary_lasso(batch: Batch) -> list[Prediction]:
+    return [both[PENALISED] for both in batch.shared("dictionary", lambda: _predictions(batch))]
+
+
+def relaxed_dictionary_lasso(batch: Batch) -> list[Prediction]:
+    return [both[RELAXED] for both in batch.shared("dictionary", lambda: _predictions(batch))]

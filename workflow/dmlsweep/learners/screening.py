@@ -1,0 +1,75 @@
+"""Rank the columns by their marginal signal, on training rows alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dmlsweep.learners.controls import Controls, chunks
+from dmlsweep.learners.task import Batch, Task
+
+# Most columns act linearly if at all, so curvature and spread need stronger evidence.
+_CURVATURE_WEIGHT = 0.7
+_SPREAD_WEIGHT = 0.6
+# Squares are capped at three SDs, lest one outlying row decide.
+_LARGEST_SQUARE = 9
+
+
+def _unit_length(values: np.ndarray) -> np.ndarray:
+    centred = values - values.mean()
+    return centred / (centred.std() or 1)
+
+
+def signals(
+    controls: Controls, row_sets: Sequence[np.ndarray], targets: Sequence[np.ndarray]
+) -> np.ndarray:
+    """A squared correlation for each set of rows and each column. `targets` go with the rows.
+
+    It is the best of three: the target with x, with x², and the target's absolute deviation with
+    x². The last sees the columns of an interaction that has no main effects.
+    """
+    centred = [_unit_length(target) for target in targets]
+    deviations = [_unit_length(np.abs(target)) for target in centred]
+    level = controls.spread(row_sets, centred)
+    level_and_spread = np.vstack([level, controls.spread(row_sets, deviations)])
+    linear = np.empty((len(row_sets), controls.p), np.float32)
+    curved = np.empty((2 * len(row_sets), controls.p), np.float32)
+    for part in chunks(controls.p, controls.n):
+        squares = np.minimum(np.square(controls.columns[part]), _LARGEST_SQUARE)
+        variance = np.einsum("ji,ji->j", squares, squares) / controls.n - squares.mean(axis=1) ** 2
+        linear[:, part] = np.square(level @ controls.columns[part].T)
+        curved[:, part] = np.square(level_and_spread @ squares.T) / np.maximum(variance, 0.05)
+    curvature, spread = np.split(curved, 2)
+    return np.maximum(linear, np.maximum(_CURVATURE_WEIGHT * curvature, _SPREAD_WEIGHT * spread))
+
+
+def strongest(signal: np.ndarray, count: int) -> np.ndarray:
+    """The columns with the largest signals, best first."""
+    top = (
+        np.argpartition(signal, -count)[-count:] if count < len(signal) else np.arange(len(signal))
+    )
+    return top[np.argsort(-signal[top], kind="stable")]
+
+
+def screen(batch: Batch) -> dict[Task, np.ndarray]:
+    """For each task, the signals on each inner split's fitting rows, then on all training rows."""
+
+    def compute() -> dict[Task, np.ndarray]:
+        pairs = [(t, rows) for t in batch.tasks for rows in (*(s.fit for s in t.splits), t.train)]
+        found = signals(batch.controls, [r for _, r in pairs], [t.target[r] for t, r in pairs])
+        ends = np.cumsum([len(task.splits) + 1 for task in batch.tasks])
+        return dict(zip(batch.tasks, np.split(found, ends[:-1]), strict=True))
+
+    return batch.shared("signals", compute)
+
+
+def screened_columns(batch: Batch, count: int) -> dict[Task, list[np.ndarray]]:
+    """The `count` strongest columns, in the order of `screen`; all of them if there are no more."""
+    if batch.controls.p <= count:
+        return {t: [np.arange(batch.controls.p)] * (len(t.splits) + 1) for t in batch.tasks}
+    return {t: [strongest(line, count) for line in lines] for t, lines in screen(batch).items()}
+
+
+def tree_columns(batch: Batch) -> dict[Task, list[np.ndarray]]:
+    """The columns for tuned trees: more rows can tell more of them apart."""
+    rows = min(len(task.train) for task in batch.tasks)
+    return screened_columns(batch, 32 if rows < 2000 else 64)

@@ -1,0 +1,139 @@
+"""The best split of one node: first its column, from many at once, then that column's threshold.
+
+A node's rows have weights, and weighted targets centred on the node's mean. A split that leaves
+weight W and sum S on one side, of a total weight T, gains in proportion to S² / (W·(T − W)).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from dmlsweep.learners import lanes
+from dmlsweep.learners.binning import BLOCK, LEVELS
+from dmlsweep.learners.compiled import inner_kernel
+
+# Columns are compared on 32 bins of eight codes each, or code by code in nodes this small.
+SMALL_NODE = 16
+_BINS = 32
+# Eight columns share each bin's cache line, so that masking a code gives the bin's offset.
+_GROUP = 8
+_BIN_MASK = np.uint64(LEVELS - _GROUP)
+HISTOGRAM_SIZE = BLOCK * _BINS
+
+
+class Block(NamedTuple):
+    """Adjacent columns of a node: row i's are `codes[offset + starts[i]:][:width]`."""
+
+    codes: np.ndarray
+    starts: np.ndarray
+    offset: int
+    # The offset of the next block, which is fetched from memory while this one is searched.
+    ahead: int
+    width: int
+
+
+@inner_kernel
+def _better(best, side_sum, side_weight, total, least_product):  # type: ignore[no-untyped-def]
+    product = side_weight * (total - side_weight)
+    gain = lanes.if_at_most(least_product, product, side_sum * side_sum / product, best)
+    return lanes.if_at_most(best, gain, gain, best)
+
+
+@inner_kernel
+def gains_by_histogram(
+    block: Block,
+    packed: np.ndarray,
+    total: np.float32,
+    least: np.float32,
+    histogram: np.ndarray,
+    gains: np.ndarray,
+) -> None:
+    """Each column's best gain. `packed` holds each row's sum and weight in one number."""
+    codes, starts, offset, ahead, width = block
+    groups = -(-width // _GROUP)
+    for i in range(len(starts)):
+        lanes.prefetch(codes, ahead + starts[i])
+        row, value = np.uint64(offset + starts[i]), packed[i]
+        for group in range(groups):
+            source, target = row + np.uint64(group * _GROUP), np.uint64(group * LEVELS)
+            for lane in range(_GROUP):
+                code = np.uint64(codes[source + np.uint64(lane)])
+                histogram[target + np.uint64(lane) + (code & _BIN_MASK)] += value
+    zero = lanes.splat(np.float32(0))
+    totals, least_product = lanes.splat(total), lanes.splat(least * (total - least))
+    for column in range(0, width, lanes.WIDTH):
+        side_weight = side_sum = best = zero
+        for slot in range(column * _BINS, column * _BINS + LEVELS, _GROUP):
+            weight, added = lanes.take_halves(histogram, slot, slot + LEVELS)
+            side_weight, side_sum = side_weight + weight, side_sum + added
+            best = _better(best, side_sum, side_weight, totals, least_product)
+        lanes.store(gains, column, best)
+
+
+@inner_kernel
+def gains_by_comparison(
+    block: Block,
+    sums: np.ndarray,
+    weights: np.ndarray,
+    total: np.float32,
+    least: np.float32,
+    scratch: np.ndarray,
+    gains: np.ndarray,
+) -> None:
+    """The same for a small node, trying each row's own code as the threshold, two at a time."""
+    codes, starts, offset, ahead, width = block
+    count = len(starts)
+    for start in starts:
+        lanes.prefetch(codes, ahead + start)
+    zero = lanes.splat(np.float32(0))
+    totals, least_product = lanes.splat(total), lanes.splat(least * (total - least))
+    for column in range(0, width, lanes.WIDTH):
+        for i in range(count):
+            values = lanes.load_bytes(codes, offset + starts[i] + column)
+            lanes.store(scratch, i * lanes.WIDTH, values)
+        best = zero
+        for i in range(0, count, 2):
+            first = lanes.load(scratch, i * lanes.WIDTH)
+            second = lanes.load(scratch, min(i + 1, count - 1) * lanes.WIDTH)
+            sum_1 = weight_1 = sum_2 = weight_2 = zero
+            for j in range(count):
+                value = lanes.load(scratch, j * lanes.WIDTH)
+                added, weight = lanes.splat(sums[j]), lanes.splat(weights[j])
+                sum_1 = lanes.if_at_most(value, first, sum_1 + added, sum_1)
+                weight_1 = lanes.if_at_most(value, first, weight_1 + weight, weight_1)
+                sum_2 = lanes.if_at_most(value, second, sum_2 + added, sum_2)
+                weight_2 = lanes.if_at_most(value, second, weight_2 + weight, weight_2)
+            best = _better(best, sum_1, weight_1, totals, least_product)
+            best = _better(best, sum_2, weight_2, totals, least_product)
+        lanes.store(gains, column, best)
+
+
+@inner_kernel
+def best_threshold(
+    block: Block,
+    packed: np.ndarray,
+    total: np.float32,
+    least: np.float32,
+    histogram: np.ndarray,
+    occupied: np.ndarray,
+) -> int:
+    """The highest code that goes left in one column's best split, or −1 if none is allowed."""
+    for i in range(len(block.starts)):
+        code = np.uint64(block.codes[np.uint64(block.offset + block.starts[i])])
+        histogram[code] += packed[i]
+        occupied[code >> np.uint64(6)] |= np.uint64(1) << (code & np.uint64(63))
+    side, previous, threshold, best = 0, 0, -1, -1.0
+    for word in range(LEVELS // 64):
+        bits, occupied[word] = occupied[word], 0
+        while bits:
+            level = 64 * word + np.int64(trailing_zeros(bits))
+            bits &= bits - np.uint64(1)
+            side_weight, side_sum = float(side & 0xFFFFFFFF), float(side >> 32)
+            if least <= side_weight <= total - least:
+                gain = side_sum * side_sum / (side_weight * (total - side_weight))
+                if gain > best:
+                    best, threshold = gain, (previous + level - 1) // 2
+            side += histogram[level]
+            previous, histogram[level] = level, 0
+    return threshold

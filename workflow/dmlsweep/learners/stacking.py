@@ -1,0 +1,81 @@
+"""The super learner: a weighted mean of several learners' predictions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dmlsweep import learners
+from dmlsweep.errors import InputError
+from dmlsweep.learners.task import Batch, Prediction, Task
+from dmlsweep.parallel import one_library_thread
+
+
+class Candidates(NamedTuple):
+    """The predictions of each learner that ran, by its place in the library, then by task."""
+
+    predictions: dict[int, list[Prediction]]
+    failures: list[str]
+
+
+def _with_inner(learner: Any, batch: Batch) -> list[Prediction]:
+    """Run a learner, refitting it on each inner split if it gave no inner predictions itself."""
+    run = learners.load(learner)
+    with one_library_thread():
+        found = run(batch)
+        if all(
+            p.inner is not None or not t.wants_inner
+            for t, p in zip(batch.tasks, found, strict=True)
+        ):
+            return found
+        refits = iter(
+            run(replace(batch, tasks=[inner for t in batch.tasks for inner in t.refits()]))
+        )
+    return [
+        Prediction(
+            prediction.test, task.in_training_order([next(refits).test for _ in task.splits])
+        )
+        for task, prediction in zip(batch.tasks, found, strict=True)
+    ]
+
+
+def run_library(batch: Batch) -> Candidates:
+    """A learner that fails is left out and recorded, unless it was the only one left."""
+    candidates = Candidates({}, [])
+    for place, name in enumerate(learners.names(batch.library)):
+        try:
+            found = _with_inner(batch.library[place], batch)
+            if not all(part is None or np.isfinite(part).all() for both in found for part in both):
+                raise ArithmeticError("some predictions are not finite")
+            candidates.predictions[place] = found
+        except Exception as error:
+            last_chance = place == len(batch.library) - 1 and not candidates.predictions
+            if last_chance or isinstance(error, InputError):
+                raise
+            candidates.failures.append(f"{name}: {type(error).__name__}: {error}")
+    return candidates
+
+
+def stacking_weights(predictions: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Non-negative least squares on one learner to a line, scaled to sum to one.
+
+    Centring makes the weights blind to the target's level. If no learner gets any weight, as
+    happens on noise, the one with the least error gets it all.
+    """
+    if len(predictions) == 1:
+        return np.ones(1)
+    from scipy.optimize import nnls
+
+    weights = nnls((predictions - target.mean()).T, target - target.mean(), maxiter=1000)[0]
+    if weights.sum() > 0:
+        return weights / weights.sum()
+    return np.eye(len(predictions))[np.square(predictions - target).sum(axis=1).argmin()]
+
+
+def out_of_fold(tasks: Sequence[Task], values: Sequence[np.ndarray]) -> np.ndarray:
+    """Join the predictions for the test rows of tasks that share a target."""
+    joined = np.empty(len(tasks[0].target))
+    for task, part in zip(tasks, values, strict=True):
+        joined[task.test] = part
+    return joined
