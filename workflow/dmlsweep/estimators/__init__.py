@@ -11,7 +11,13 @@ from dmlsweep import learners, plugins
 from dmlsweep.data import Data
 from dmlsweep.errors import InfeasibleError, InputError, unknown
 from dmlsweep.estimators.expand import expand
-from dmlsweep.estimators.options import CommonOptions, CrossFitOptions, PenaltyOptions, fewest_rows
+from dmlsweep.estimators.options import (
+    CommonOptions,
+    CrossFitOptions,
+    PenaltyOptions,
+    RigorousCrossFitOptions,
+    fewest_rows,
+)
 from dmlsweep.options import validate
 from dmlsweep.result import Estimate
 
@@ -64,6 +70,7 @@ METHODS: dict[str, Method] = {
     "dml-rf": _cross_fitted(learners=["random-forest"]),
     "dml-rf-tuned": _cross_fitted(learners=["tuned-forest"]),
     "dml-lasso": _cross_fitted(learners=["lasso"]),
+    "dml-rlasso": Method("crossfit:cross_fit", RigorousCrossFitOptions, {"learners": "post-lasso"}),
     "dml-xgboost": _cross_fitted(learners=["xgboost"]),
     "dml-oracle-ols": _oracle(learners=["ols"]),
     "dml-oracle-lasso": _oracle(learners=["lasso"]),

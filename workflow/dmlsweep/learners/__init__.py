@@ -24,6 +24,7 @@ LEARNERS: dict[str, Learner] = {
     "relaxed-lasso": Learner("lasso:relaxed_lasso"),
     "dictionary-lasso": Learner("dictionary:dictionary_lasso"),
     "relaxed-dictionary-lasso": Learner("dictionary:relaxed_dictionary_lasso"),
+    "post-lasso": Learner("rigorous:post_lasso"),
     "ridge": Learner("ridge:ridge"),
     "glm": Learner("glm:glm"),
     "ols": Learner("least_squares:ols"),
