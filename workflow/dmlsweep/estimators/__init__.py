@@ -127,7 +127,8 @@ def pilot(
     """The options that name each nuisance's heaviest learner on `datasets`."""
     from dmlsweep.estimators.selected_dsl import choose_learners
 
-    return choose_learners(datasets, rng, validate(CrossFitOptions, options, "selected-dsl"))
+    checked = validate(CrossFitOptions, options, "selected-dsl")
+    return choose_learners((expand(data, checked.expand) for data in datasets), rng, checked)
 
 
 def run(method: str, data: Data, rng: np.random.Generator, options: Mapping[str, Any]) -> Estimate:

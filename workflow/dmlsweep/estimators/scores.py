@@ -18,16 +18,18 @@ def solve_score(
     options: CrossFitOptions,
 ) -> tuple[float, float]:
     """Solve Σ v·(u − θ·regressor) = 0, in each fold or over all. `labels` are the rows' folds."""
-    if v.std() <= 1e-4 * data.d.std():
+    if v.std() <= 1e-3 * data.d.std():
         raise InfeasibleError(
             "the controls reproduce the treatment, so its effect cannot be told from theirs"
         )
     regressor = v if score == "partialling-out" else data.d
-    instrument = v
+    fold_weight = np.ones(data.n)
     if data.clusters is not None:
         # Each fold counts as the mean of its clusters, as in Chiang, Kato, Ma and Sasaki (2022).
         first_rows = np.unique(data.clusters, return_index=True)[1]
-        instrument = v / np.bincount(labels[first_rows])[labels]
+        counts = np.bincount(labels[first_rows])
+        fold_weight = counts.mean() / counts[labels]
+    instrument = v * fold_weight
     groups = labels if options.pooling == "average" else np.zeros_like(labels)
     slopes = np.bincount(groups, instrument * regressor)
     estimates = np.bincount(groups, instrument * u) / slopes
@@ -41,7 +43,7 @@ def solve_score(
         influence = instrument * (u - estimate * regressor) / slopes[groups] / len(slopes)
         between_folds = 0.0
     if data.clusters is not None:
-        influence = np.bincount(data.clusters, influence)
+        influence = np.bincount(data.clusters, influence / np.sqrt(fold_weight))
     return float(estimate), float(np.sqrt(influence @ influence + between_folds))
 
 

@@ -2,9 +2,12 @@
 
 from numba import njit
 
+_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
 # Cached on disk, so that only the first job of an installation compiles; free of the GIL, for threads.
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 # Sums may be reordered, which lets them use vector instructions.
 summing_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
-# For kernels that allocate nothing: counting references would cost more than a small tree node does.
-inner_kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+# Parts of a tree's growth, which allocate nothing. Calls and reference counts would cost more than
+# a small node does.
+inner_kernel = njit(nogil=True, error_model="numpy", forceinline=True, _nrt=False, **_NO_WRAPPERS)

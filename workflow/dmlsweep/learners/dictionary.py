@@ -28,8 +28,8 @@ def _dictionary(
 ) -> tuple[Controls, Scaling]:
     """Terms chosen on the rows of a linear path, from its columns and what it leaves unexplained."""
     rows, priority = linear.rows, signal.copy()
-    priority[linear.working] += (
-        np.square(linear.coefficients[RELAXED, step, 1:]) / linear.target.var()
+    priority[linear.working] += np.square(linear.coefficients[RELAXED, step, 1:]) / (
+        linear.target.var() or 1
     )
     support = linear.working[linear.coefficients[PENALISED, step, 1:] != 0]
     ranked = strongest(priority, _LINEAR_COLUMNS)

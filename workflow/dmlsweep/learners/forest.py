@@ -106,7 +106,7 @@ def forest(batch: Batch) -> list[Prediction]:
         n, chosen = len(task.train), screened[task]
         width = len(chosen[-1])
         per_split = columns_per_split(batch.options.get("columns") or "third", width)
-        trees = batch.options.get("trees") or int(np.clip(400_000 // n, 40, 150))
+        trees = batch.options.get("trees") or int(np.clip(300_000 // n, 40, 100))
         grown = Forest(width, per_split, trees, 0, least_leaf=max(3, isqrt(n) // 6))
         if not task.wants_inner or width == batch.controls.p:
             codes = encode(batch.controls, task.train, task.test, chosen[-1])

@@ -19,7 +19,7 @@ from dmlsweep.parallel import parallel_map
 _RELAXATION = 0.02
 _LARGEST_RELAXED_SUPPORT = 150
 _CANDIDATES_PER_ENTRANT = 2
-_TOLERANCE = 1e-7
+_TOLERANCE = 2e-8
 
 PENALISED, RELAXED = 0, 1
 

@@ -117,13 +117,17 @@ def _best_column(
     by_block = len(work.tile) == 0
     best_gain, best_offset = np.float32(-1), 0
     position, wanted, gains = 0, shape.columns_per_split, work.gains
-    ahead = _draw_offset(work.offsets, 0, work.random_state) if by_block else 0
+    ahead = 0
+    if by_block:
+        # The last block counts as full, so that every column has the same chance.
+        wanted = round(wanted * len(work.offsets) * BLOCK / shape.columns)
+        ahead = _draw_offset(work.offsets, 0, work.random_state)
     while wanted:
         offset = ahead
         if by_block:
             width = min(BLOCK, shape.columns - offset // len(work.starts))
             source, starts = codes, work.starts
-            if wanted > width:
+            if wanted > BLOCK:
                 ahead = _draw_offset(work.offsets, position + 1, work.random_state)
         else:
             width = min(BLOCK, wanted)
@@ -136,17 +140,18 @@ def _best_column(
             gains_by_comparison(block, work.sums, work.weights, total, least, work.scratch, gains)
         else:
             gains_by_histogram(block, work.packed, total, least, work.histogram, gains)
-        used, top = min(width, wanted), np.float32(0)
+        used, top = min(BLOCK, wanted), np.float32(0)
         for lane in range(width):
             top = max(top, gains[lane])
         if top > best_gain:
             # A random first lane shares out ties, and the places in a partly used block.
-            lane = draw_below(work.random_state, width)
-            for _ in range(used):
-                if gains[lane] > best_gain:
+            cycle = BLOCK if by_block and used < BLOCK else width
+            lane = draw_below(work.random_state, cycle)
+            for _ in range(min(used, cycle)):
+                if lane < width and gains[lane] > best_gain:
                     best_gain = gains[lane]
                     best_offset = offset + lane if by_block else work.offsets[position + lane]
-                lane = lane + 1 if lane + 1 < width else 0
+                lane = lane + 1 if lane + 1 < cycle else 0
         position, wanted = position + (1 if by_block else width), wanted - used
     return best_offset
 

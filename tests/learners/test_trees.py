@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+import xgboost
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.tree import DecisionTreeRegressor
+
+from dmlsweep.learners.binning import encode
+from dmlsweep.learners.boosting import Booster
+from dmlsweep.learners.forest import Forest, random_forest
+from dmlsweep.learners.screening import tree_columns
+from dmlsweep.learners.tree import Shape
+
+
+def codes_of(batch):
+    (task,) = batch.tasks
+    return encode(batch.controls, task.train, task.test)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_one_tree_equals_scikit_learns_where_every_level_has_a_bin(make_batch, seed):
+    rng = np.random.default_rng(seed)
+    p, depth, leaf = rng.choice([1, 5, 70, 130]), rng.integers(2, 12), rng.integers(1, 6)
+    x = rng.integers(0, 12, (200, p)).astype(float)
+    y = np.sin(x[:, 0]) + x[:, -1] / 6 + rng.standard_normal(200)
+    # Different columns can make the same split, so the trees agree on the training rows only.
+    codes = codes_of(make_batch(np.vstack([x, x]), np.r_[y, y], 200))
+    tree = Booster(codes, y, False, Shape(int(p), int(p), int(depth), 0.0, float(leaf)), seed)
+    peer = DecisionTreeRegressor(max_depth=depth, min_samples_leaf=leaf).fit(x, y)
+    np.testing.assert_allclose(tree.boost(1), peer.predict(x), atol=1e-9)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_boosting_equals_xgboosts_where_every_level_has_a_bin(make_batch, sample, binary):
+    x, y = sample(400, 6, binary)
+    x = np.round(1.5 * x)
+    codes = codes_of(make_batch(np.vstack([x, x]), np.r_[y, y], 400))
+    ours = Booster(codes, y, binary, Shape(6, 6, 3, 0.0, 1.1, 0.1, 0.0), 0).boost(15)
+    parameters = {"max_depth": 3, "eta": 0.1, "lambda": 0, "min_child_weight": 1.1, "nthread": 1}
+    parameters |= {
+        "base_score": y.mean(),
+        "objective": "binary:logistic" if binary else "reg:squarederror",
+    }
+    peer = xgboost.train(parameters, xgboost.DMatrix(x, y), 15)
+    np.testing.assert_allclose(ours, peer.inplace_predict(x), atol=1e-4)
+
+
+@pytest.mark.parametrize(("p", "binary"), [(4, False), (30, False), (600, False), (30, True)])
+def test_forest_predicts_like_scikit_learns(make_batch, sample, p, binary):
+    x, y = sample(700, p, binary)
+    ours = random_forest(make_batch(x, y, 150))[0].test
+    if binary:
+        model = RandomForestClassifier(150, random_state=0).fit(x[:150], y[:150])
+        peer = model.predict_proba(x[150:])[:, 1]
+    else:
+        model = RandomForestRegressor(100, max_features=p // 3, min_samples_split=5, random_state=0)
+        peer = model.fit(x[:150], y[:150]).predict(x[150:])
+    assert np.corrcoef(ours, peer)[0, 1] > 0.9
+    assert np.mean((ours - y[150:]) ** 2) < 1.03 * np.mean((peer - y[150:]) ** 2)
+
+
+@pytest.mark.parametrize("column", [0, 63, 300, 599])
+def test_block_draws_reach_every_column_equally(make_batch, column):
+    """A node that may split once finds the one useful column as often as it draws it."""
+    x = np.zeros((41, 600))
+    x[:, column] = y = np.arange(41) % 2.0
+    share = Forest(600, 100, 6000, node_size=1).predict(codes_of(make_batch(x, y, 40)), y[:40], 1)
+    assert 1 - 2 * share[0] == pytest.approx(100 / 600, abs=0.025)
+
+
+def test_a_rare_dummy_has_a_bin_of_its_own(make_batch):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((3000, 3))
+    x[:, 1] = np.arange(3000) % 250 == 0
+    y = 10 * x[:, 1] + rng.standard_normal(3000)
+    fitted = random_forest(make_batch(x, y, 2000, trees=30))[0].test
+    assert fitted[x[2000:, 1] == 1].min() > 6
+
+
+def test_resolution_grows_with_the_rows(make_batch):
+    """With 32 fixed bins, a straight line's error would be 1/32 of its SD."""
+    x = np.random.default_rng(0).random((6000, 1))
+    fitted = random_forest(make_batch(x, x[:, 0], 5000, trees=10))[0].test
+    assert np.std(fitted - x[5000:, 0]) < 0.2 * np.sqrt(1 / 12) / 32
+
+
+@pytest.mark.parametrize("form", [lambda x: x[:, 5] ** 2, lambda x: 1.5 * x[:, 5] * x[:, 700]])
+def test_screening_keeps_squares_and_pure_interactions(make_batch, form):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((1800, 1000))
+    y = form(x) + 0.5 * rng.standard_normal(1800)
+    (screened,) = tree_columns(make_batch(x, y, 1500)).values()
+    assert all(5 in columns[:2] for columns in screened)
