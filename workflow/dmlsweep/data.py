@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise, starmap
 from math import isfinite
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal
@@ -131,6 +132,13 @@ class Data:
     def control_name(self, column: int) -> str:
         return f"x{column + 1}" if self.names is None else self.names[column]
 
+    def control_columns(self) -> list[tuple[str, slice]]:
+        """Each control's name and its columns of x, which are several for a category."""
+        if self.source is None:
+            return [(self.control_name(j), slice(j, j + 1)) for j in range(self.p)]
+        edges = pairwise(accumulate(self.source.widths, initial=0))
+        return list(zip(self.source.controls, starmap(slice, edges), strict=True))
+
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
 
@@ -155,7 +163,7 @@ class Data:
         if bad.any():
             row, column = np.unravel_index(bad.argmax(), bad.shape)
             name = f"control {self.control_name(int(column))!r}"
-            raise _not_finite(name, self.x[row, column], int(row))
+            raise _not_finite(name, float(self.x[row, column]), int(row))
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -184,7 +192,7 @@ def _floats(values: Any, name: str) -> np.ndarray:
     """float32 is kept, as converting the largest x would triple its memory."""
     try:
         if np.ma.isMaskedArray(values):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         array = np.asarray(values)
         if array.dtype == object and hasattr(values, "iloc"):
             array = values.astype("Float64").to_numpy(float, na_value=np.nan)

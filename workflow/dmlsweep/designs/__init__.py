@@ -10,6 +10,7 @@ from dmlsweep.data import Data
 from dmlsweep.designs.alanazi2022 import Alanazi2022
 from dmlsweep.designs.base import Design, Shape
 from dmlsweep.designs.belloni2011 import Belloni2011
+from dmlsweep.designs.calibrated import Calibrated
 from dmlsweep.designs.raina2024 import Raina2024
 from dmlsweep.designs.stress import Stress
 from dmlsweep.errors import InputError, unknown
@@ -18,6 +19,7 @@ from dmlsweep.options import validate
 DESIGNS: dict[str, type[Design]] = {
     "alanazi2022": Alanazi2022,
     "belloni2011": Belloni2011,
+    "calibrated": Calibrated,
     "raina2024": Raina2024,
     "stress": Stress,
 }

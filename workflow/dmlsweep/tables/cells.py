@@ -11,9 +11,9 @@ import pandas as pd
 
 from dmlsweep.errors import InputError
 
-# These mark a missing value anywhere. "None" and "-" can be categories, so only among numbers.
+# These mark a missing value anywhere. "None" can be a category, so only among numbers.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", ".")
-_MISSING_NUMBER = (*MISSING, "na", "Na", "None", "-", "–", "?")
+_MISSING_NUMBER = (*MISSING, "na", "Na", "None", "?")
 _THOUSANDS = {".": "[, \u00a0\u202f']", ",": "[. \u00a0\u202f']"}
 _NUMBER = {
     mark: rf"[+-]?(([0-9]+|[1-9][0-9]{{0,2}}({thousands}[0-9]{{3}})+)([{mark}][0-9]*)?"
@@ -159,7 +159,7 @@ class Reader:
     @cached_property
     def _usual_mark(self) -> str | None:
         """The decimal mark of the columns that leave no doubt, if they agree."""
-        found = set()
+        found: set[str] = set()
         for _, cells in self._frame.items():
             if cells.dtype.kind == "O":
                 text = _text(cells)

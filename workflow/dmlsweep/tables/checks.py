@@ -13,6 +13,9 @@ MIN_CLUSTERS_PER_LEVEL = 5
 # The share of a variance that counts as rounding error.
 _ROUNDING = 1e-9
 _MAX_SUSPECTS = 300
+_SAMPLE_ROWS = 500
+_END_ROWS = 16
+_MANY_VALUES = 50
 _BLOCK_VALUES = 2_000_000
 
 
@@ -27,19 +30,32 @@ def refuse_few_clusters(data: Data) -> None:
 
 def refuse_reproduced(data: Data) -> None:
     """Controls that give the treatment or the outcome exactly."""
-    targets = {"treatment": data.d, "outcome": data.y}
-    strengths = np.abs(correlations(data.x, np.column_stack(list(targets.values()))))
-    for (role, target), strength in zip(targets.items(), strengths.T, strict=True):
-        # With nearly as many columns as rows, anything is reproduced.
-        suspects = np.argsort(-strength)[: min(_MAX_SUSPECTS, max(data.n // 2 - 2, 0))]
-        culprits = _ordered_like(target, data.x, suspects) or _summing_to(target, data.x, suspects)
+    targets = np.column_stack([data.d, data.y])
+    # What holds in all rows holds in a sample, so nearly every table is cleared on the sample.
+    sample: slice | np.ndarray = slice(None)
+    if data.n > 2 * _SAMPLE_ROWS:
+        ranks = np.linspace(0, data.n - 1, _SAMPLE_ROWS).astype(int)
+        sample = np.unique(np.argsort(targets, axis=0)[ranks])
+    x = data.x[sample]
+    # With nearly as many columns as rows, anything is reproduced.
+    most = min(_MAX_SUSPECTS, max(len(x) // 2 - 2, 0))
+    suspects = np.tile(np.arange(data.p), (2, 1))
+    if data.p > most:
+        suspects = np.argsort(-np.abs(correlations(x, targets[sample])).T)[:, :most]
+
+    for role, target, among in zip(("treatment", "outcome"), targets.T, suspects, strict=True):
+        culprits = _categories_fixing(target, data)
+        if not culprits:
+            columns = _ordered_like(target, data.x, sample)
+            if not columns and _summing_to(target[sample], x, among):
+                columns = _summing_to(target, data.x, among)
+            culprits = list(map(data.control_name, columns))
         if culprits:
             name = f" {getattr(data.source, role)!r}" if data.source else ""
             raise InfeasibleError(
                 f"the controls reproduce the {role}{name}, which leaves nothing to estimate: it "
-                f"follows from {', '.join(repr(data.control_name(j)) for j in culprits[:12])}"
-                f"{' and more' * (len(culprits) > 12)}. "
-                "Use only controls that were settled before the treatment"
+                f"follows from {', '.join(map(repr, culprits[:12]))}"
+                f"{' and more' * (len(culprits) > 12)}. Leave out such controls"
             )
 
 
@@ -71,32 +87,56 @@ def correlations(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
 def _unit_columns(x: np.ndarray) -> np.ndarray:
     """Centred columns of length one. A missing value counts as the mean."""
     columns = x.astype(float)
-    gaps = np.isnan(columns)
-    np.copyto(columns, 0, where=gaps)
-    columns -= columns.sum(axis=0) / np.maximum(len(x) - gaps.sum(axis=0), 1)
-    np.copyto(columns, 0, where=gaps)
+    if np.isnan(means := columns.mean(axis=0)).any():
+        gaps = np.isnan(columns)
+        means = np.nansum(columns, axis=0) / np.maximum(len(x) - gaps.sum(axis=0), 1)
+        np.copyto(columns, means, where=gaps)
+    columns -= means
     lengths = np.sqrt(np.einsum("ij,ij->j", columns, columns))
     columns /= np.where(lengths > 0, lengths, 1)
     return columns
 
 
-def _ordered_like(target: np.ndarray, x: np.ndarray, suspects: np.ndarray) -> list[int]:
+def _categories_fixing(target: np.ndarray, data: Data) -> list[str]:
+    """The categorical controls within whose levels the target never varies."""
+    found = []
+    for name, columns in data.control_columns() if data.source else ():
+        if columns.stop - columns.start > 1:
+            rows, levels = np.nonzero(data.x[:, columns] == 1)
+            last_seen = np.empty(columns.stop - columns.start)
+            last_seen[levels] = target[rows]
+            if np.array_equal(last_seen[levels], target[rows]):
+                found.append(name)
+    return found
+
+
+def _ordered_like(target: np.ndarray, x: np.ndarray, sample: slice | np.ndarray) -> list[int]:
     """A column in the target's order: its logarithm, say, or a score that decides it."""
-    values, counts = np.unique(target, return_counts=True)
-    log_orders = lgamma(len(target) + 1) - sum(map(lgamma, counts[counts > 1] + 1))
-    if log_orders < log(1e6 * max(x.shape[1], 1)):
-        return []
-    for j in suspects[:10]:
-        known = ~np.isnan(x[:, j])
-        column, wanted = x[known, j], target[known]
-        # A rounded copy has ties that the target lacks. A coarse grouping is no copy.
-        fine = len(np.unique(column)) >= min(len(values), 50)
-        for signed in (column, -column) if fine and known.mean() > 0.9 else ():
-            order = np.lexsort((wanted, signed))
-            steps, rises = np.diff(wanted[order]), np.diff(signed[order])
-            if np.all(steps >= 0) and (len(values) >= 50 or np.all(rises[steps > 0] > 0)):
+    rows = np.arange(len(target))[sample]
+    rows = rows[np.argsort(target[rows])]
+    low, high = rows[:_END_ROWS], rows[-_END_ROWS:]
+    middle = (target[low[0]] + target[high[-1]]) / 2
+    low, high = x[low[target[low] <= middle]], x[high[target[high] > middle]]
+    rising = np.fmax.reduce(low) < np.fmin.reduce(high)
+    falling = np.fmin.reduce(low) > np.fmax.reduce(high)
+    for j in np.flatnonzero(rising | falling):
+        sign = 1 if rising[j] else -1
+        if all(_in_order(target[r], sign * x[r, j]) for r in (sample, slice(None))):
+            counts = np.unique(target[~np.isnan(x[:, j])], return_counts=True)[1]
+            log_orders = lgamma(counts.sum() + 1) - sum(map(lgamma, counts + 1))
+            # A coarse grouping is no copy, and among few rows the order may be chance.
+            fine = len(np.unique(x[:, j])) >= min(len(counts), _MANY_VALUES)
+            if fine and log_orders > log(1e6 * x.shape[1]):
                 return [int(j)]
     return []
+
+
+def _in_order(target: np.ndarray, column: np.ndarray) -> bool:
+    order = np.lexsort((target, column))[: np.sum(~np.isnan(column))]
+    steps, rises = np.diff(target[order]), np.diff(column[order])
+    # A rounded copy of a quantity has ties that the quantity lacks.
+    ties_allowed = np.count_nonzero(steps) >= _MANY_VALUES
+    return bool(np.all(steps >= 0) and (ties_allowed or np.all(rises[steps > 0] > 0)))
 
 
 def _summing_to(target: np.ndarray, x: np.ndarray, suspects: np.ndarray) -> list[int]:
@@ -107,9 +147,9 @@ def _summing_to(target: np.ndarray, x: np.ndarray, suspects: np.ndarray) -> list
     if len(rows) < 2 * len(suspects) or len(suspects) == 0 or np.ptp(target[rows]) == 0:
         return []
     columns, wanted = _unit_columns(columns[rows]), _unit_columns(target[rows, None])[:, 0]
-    inverse = np.linalg.pinv(columns.T @ columns, rtol=1e-12, hermitian=True)
-    coefficients = inverse @ (wanted @ columns)
+    ridge = 1e-11 * np.eye(len(suspects))
+    coefficients = np.linalg.solve(columns.T @ columns + ridge, wanted @ columns)
     if np.sum((wanted - columns @ coefficients) ** 2) > _ROUNDING:
         return []
     sizes = np.abs(coefficients)
-    return [int(suspects[j]) for j in np.argsort(-sizes) if sizes[j] > 1e-4]
+    return [int(suspects[j]) for j in np.argsort(-sizes) if sizes[j] > 1e-3]

@@ -81,7 +81,6 @@ def _read_text(path: Path, wanted: set[str], encoding: str | None) -> pd.DataFra
             keep_default_na=False,
             skipinitialspace=True,
             skip_blank_lines=False,
-            float_precision="round_trip",
         )
     body.index = pd.RangeIndex(start + 2, start + 2 + len(body))
     if (too_long := body.iloc[:, len(names) :].first_valid_index()) is not None:
@@ -162,7 +161,8 @@ def _read_workbook(path: Path, wanted: set[str], sheet: str | None) -> pd.DataFr
         with pd.ExcelFile(path, engine="openpyxl") as book:
 
             def cells(name: str, rows: int | None = None) -> pd.DataFrame:
-                return book.parse(
+                return pd.read_excel(
+                    book,
                     name,
                     header=None,
                     nrows=rows,

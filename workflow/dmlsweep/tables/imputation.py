@@ -14,8 +14,9 @@ from dmlsweep.errors import InputError
 from dmlsweep.tables.checks import correlations
 
 MIN_OBSERVED = 20
-_SWEEPS = 10
+_SWEEPS = 15
 _CANDIDATES = 24
+_NEWTON_STEPS = 10
 # A control with no more values than this is only ever given one of them.
 _FEW_VALUES = 10
 _ROWS_PER_TERM = 8
@@ -37,12 +38,13 @@ class _Gap:
 def complete(data: Data, rng: np.random.Generator) -> Data:
     """One copy of `data` with its gaps filled. Units, signs and column order change nothing."""
     x = data.x.astype(float, order="F")
-    spans = _spans(data)
-    for span in spans:
-        _start(x[:, span], data.control_name(span.start), rng)
+    incomplete = np.isnan(x).any(axis=0)
+    spans = {name: span for name, span in sorted(data.control_columns()) if incomplete[span.start]}
+    for name, span in spans.items():
+        _start(x[:, span], name, rng)
     y, d = _standardised(np.column_stack([data.y, data.d])).T
     z = _standardised(x)
-    gaps = [_gap(data, span, x, z) for span in spans]
+    gaps = [_gap(data, span, x, z) for span in spans.values()]
     for _ in range(_SWEEPS):
         for gap in gaps:
             predictors = z[:, gap.terms % data.p]
@@ -52,15 +54,6 @@ def complete(data: Data, rng: np.random.Generator) -> Data:
             x[gap.rows, gap.columns] = _redraw(gap, x[:, gap.columns], predictors, d, y, rng)
             z[:, gap.columns] = _standardised(x[:, gap.columns])
     return replace(data, x=x, imputations=0)
-
-
-def _spans(data: Data) -> list[slice]:
-    """The columns of each incomplete control, in order of name."""
-    widths = data.source.widths if data.source else (1,) * data.p
-    incomplete = np.isnan(data.x).any(axis=0)
-    spans = [slice(end - width, end) for width, end in zip(widths, np.cumsum(widths), strict=True)]
-    spans = [span for span in spans if incomplete[span.start]]
-    return sorted(spans, key=lambda span: data.control_name(span.start))
 
 
 def _start(values: np.ndarray, name: str, rng: np.random.Generator) -> None:
@@ -141,10 +134,18 @@ def _redraw(
         own, candidate_terms = _curve(z[:, 0], knots), _curve(candidates, knots)
 
     for target, others in ((d, predictors), (y, np.column_stack([predictors, d]))):
-        coefficients, variance = _regress(np.hstack([others, own]), target[:, None], rng)
-        of_others, of_own = np.split(coefficients[:, 0], [others.shape[1]])
-        unexplained = target[gap.rows] - others[gap.rows] @ of_others
-        log_weights -= (unexplained[:, None] - candidate_terms @ of_own) ** 2 / (2 * variance)
+        terms, seen = np.hstack([others, own]), target[gap.rows, None]
+        binary = np.all((target == target.min()) | (target == target.max()))
+        if binary:
+            coefficients = _logistic(terms, target > 0, rng)
+        else:
+            coefficients, variance = _regress(terms, target[:, None], rng)
+        of_others, of_own = np.split(coefficients.ravel(), [others.shape[1]])
+        index = (others[gap.rows] @ of_others)[:, None] + candidate_terms @ of_own
+        if binary:
+            log_weights -= np.logaddexp(0, -np.sign(seen) * index)
+        else:
+            log_weights -= (seen - index) ** 2 / (2 * variance)
 
     chosen = np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=1)
     if gap.levels is not None:
@@ -167,3 +168,20 @@ def _regress(
     # Refitting with fresh noise draws from the posterior, whatever the order of the terms.
     noisy = targets + np.sqrt(variances) * rng.standard_normal(targets.shape)
     return np.linalg.solve(gram, terms.T @ noisy), variances
+
+
+def _logistic(terms: np.ndarray, events: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Coefficients drawn from the approximate posterior of a logistic regression."""
+    # A weak prior keeps the fit finite when the terms separate the two levels.
+    prior = 0.1 * np.eye(terms.shape[1])
+    coefficients = np.zeros(terms.shape[1])
+    for _ in range(_NEWTON_STEPS):
+        chances = 0.5 + 0.5 * np.tanh(0.5 * terms @ coefficients)
+        weighted = terms * np.sqrt(chances * (1 - chances) + 1e-4)[:, None]
+        curvature = weighted.T @ weighted + prior
+        step = np.linalg.solve(curvature, (events - chances) @ terms - prior @ coefficients)
+        coefficients += step
+        # The step is now small beside the draw's own spread.
+        if step @ curvature @ step < 1:
+            break
+    return coefficients + np.linalg.solve(curvature, rng.standard_normal(len(terms)) @ weighted)

@@ -57,7 +57,7 @@ def _table_facts(data: Data) -> Iterator[tuple[str, str]]:
         rows.append(f"{table.without_outcome_or_treatment:,} dropped without outcome or treatment")
     if data.imputations:
         rows.append(f"{table.incomplete_rows:,} of them imputed {data.imputations} times")
-    elif table.incomplete_rows and len(table.rows) == data.n:
+    elif table.incomplete_rows:
         rows.append(f"{table.incomplete_rows:,} dropped for a missing control")
     yield "Rows", "; ".join(rows)
     if table.missing:

@@ -1,0 +1,65 @@
+"""dmlsweep calibrate"""
+
+import re
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+import yaml
+
+from dmlsweep import designs, estimators
+from dmlsweep.cli import inputs
+from dmlsweep.designs import coded_table, fitted_truth
+from dmlsweep.errors import InputError
+from dmlsweep.parallel import one_library_thread
+from dmlsweep.tables import readout
+
+_TRUTHS = ["lasso", "boosting"]
+_METHODS = ["naive-ols", "double-selection", "dml-lasso", "dml-rf", "dsl", "dsl-plus", "oracle-ols"]
+_COMMENT = """\
+# Which estimators cover the true effect on data like yours?
+# Each replication keeps the table's controls and draws a new treatment and outcome, from g and m
+# as fitted by each `truth`. For a faster study of a large table, add `n: 2000` to the scenario.
+"""
+
+
+def run(arguments: Namespace) -> None:
+    study_file: Path = arguments.output
+    inputs.check_output(study_file, (".yaml", ".yml"))
+    table_file = study_file.with_suffix(coded_table.SUFFIX)
+    methods = list(dict.fromkeys(arguments.method or _METHODS))
+    truths = list(dict.fromkeys(arguments.truth or _TRUTHS))
+    for method in methods:
+        estimators.resolve(method, {})
+    for truth in truths:
+        parameters = {"table": str(table_file), "truth": truth, "theta": arguments.theta or 0}
+        designs.resolve("calibrated", parameters)
+
+    data, _ = inputs.load(arguments)
+    theta = arguments.theta
+    if theta is None:
+        with one_library_thread():
+            theta = float(f"{fitted_truth.fit(data, 'lasso').effect:.2g}")
+    scenario = {"design": "calibrated", "table": table_file.name, "truth": truths, "theta": theta}
+    study = {
+        "name": re.sub(r"[^\w-]+", "-", study_file.stem)[:60],
+        "seed": 1,
+        "replications": arguments.replications,
+        "scenarios": [scenario],
+        "estimators": methods,
+    }
+    text = _COMMENT + yaml.safe_dump(study, sort_keys=False, default_flow_style=None, width=100)
+    contents = {table_file: coded_table.encode(data), study_file: text.encode()}
+    for path, content in contents.items():
+        if path.exists() and path.read_bytes() != content:
+            raise InputError(
+                f"{path} exists with other content; delete it, or name another with -o"
+            )
+    for path, content in contents.items():
+        path.write_bytes(content)
+    print(
+        f"{readout.describe(data)}\n\n"
+        f"Wrote {study_file} and {table_file}, with a true effect of {theta:g}.\n"
+        "Run it in a folder made by `dmlsweep init`:\n"
+        f"  snakemake --cores all --configfile {shlex.quote(str(study_file))}"
+    )

@@ -1,0 +1,58 @@
+"""A design that keeps a real table's controls, and simulates D and Y with a known effect."""
+
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import AfterValidator, Field
+
+from dmlsweep import learners
+from dmlsweep.data import Data
+from dmlsweep.designs import coded_table
+from dmlsweep.designs.base import Design, Shape
+from dmlsweep.errors import InputError
+from dmlsweep.options import Number, Whole
+
+
+class Calibrated(Design):
+    # The truth is a learner's fit, so it changes whenever a learner does.
+    revision: ClassVar[int] = 1 + sum(each.revision - 1 for each in learners.LEARNERS.values())
+    files: ClassVar[tuple[str, ...]] = ("table",)
+
+    # As written by `dmlsweep calibrate`.
+    table: str
+    # The learner that fits g and m.
+    truth: Annotated[str, AfterValidator(learners.checked)]
+    theta: Number = 0.0
+    # How many of the table's rows each replication draws. None takes them all.
+    n: Whole | None = Field(None, ge=20)
+
+    def shape(self) -> Shape:
+        whole = coded_table.shape(Path(self.table))
+        if self.n and self.n > whole.n:
+            raise InputError(f"calibrated: n is {self.n:,}, but the table has {whole.n:,} rows")
+        return whole._replace(n=self.n or whole.n)
+
+    def draw(self, rng: np.random.Generator) -> Data:
+        from dmlsweep.designs.fitted_truth import fitted_truth
+
+        n = self.shape().n
+        truth = fitted_truth(Path(self.table), self.truth)
+        y, d, g = truth.draw(rng, self.theta)
+        real = truth.real
+        # Without replacement: a repeated row would sit in both a training and a test fold.
+        rows = slice(None) if n == real.n else np.sort(rng.choice(real.n, n, replace=False))
+        return Data(
+            y[rows],
+            d[rows],
+            real.x[rows],
+            self.theta,
+            real.names,
+            None if real.clusters is None else real.clusters[rows],
+            outcome_terms=_as_terms(g[rows]),
+            treatment_terms=_as_terms(truth.m[rows]),
+        )
+
+
+def _as_terms(values: np.ndarray) -> np.ndarray:
+    return values[:, None] if np.ptp(values) > 0 else np.empty((len(values), 0))

@@ -1,0 +1,66 @@
+"""A table coded as numbers, in a file whose size can be read without pandas or its values."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.lib.npyio import NpzFile
+
+from dmlsweep.data import Data
+from dmlsweep.designs.base import Shape
+from dmlsweep.errors import InputError
+
+SUFFIX = ".npz"
+_FORMAT = 1
+
+
+def encode(data: Data) -> bytes:
+    """The same table always gives the same bytes, and so the same cells."""
+    content = BytesIO()
+    np.savez(
+        content,
+        format=_FORMAT,
+        shape=(data.n, data.p, len(np.unique(data.d)) == 2),
+        y=data.y,
+        d=data.d,
+        x=data.x,
+        names=np.array([data.control_name(j) for j in range(data.p)], dtype=str),
+        clusters=np.empty(0, int) if data.clusters is None else data.clusters,
+    )
+    return content.getvalue()
+
+
+def shape(path: Path) -> Shape:
+    with _opened(path) as table:
+        n, p, binary = table["shape"].tolist()
+    return Shape(n, p, bool(binary))
+
+
+def read(path: Path) -> Data:
+    with _opened(path) as table:
+        clusters = table["clusters"]
+        return Data(
+            table["y"],
+            table["d"],
+            table["x"],
+            names=tuple(table["names"]),
+            clusters=clusters if len(clusters) else None,
+        )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[NpzFile]:
+    try:
+        with path.open("rb") as file, NpzFile(file) as table:
+            if table["format"] > _FORMAT:
+                raise InputError(f"{path} needs a newer release of dmlsweep")
+            yield table
+    except FileNotFoundError:
+        raise InputError(f"calibrated: the table {path} does not exist") from None
+    except (BadZipFile, KeyError):
+        raise InputError(
+            f"calibrated: {path} is not a coded table; `dmlsweep calibrate` writes one from yours"
+        ) from None
