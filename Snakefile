@@ -23,3 +23,10 @@ rule all:
     input:
         rules.tables.output,
         rules.report.output,
+
+
+onerror:
+    logger.error(
+        "Finished work is kept, and the same command resumes. `dmlsweep status` lists"
+        " the errors, and `dmlsweep report` draws what there is."
+    )

@@ -126,7 +126,9 @@ class _Neighbours:
         name = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         loader = _SnapshotLoader(name, folder / file, text)
         if self.loaders.get(name, loader) != loader:
-            sys.modules.pop(name, None)
+            # The others may hold references to the version that this one replaces.
+            for loaded in self.loaders:
+                sys.modules.pop(loaded, None)
         self.loaders[name] = loader
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)

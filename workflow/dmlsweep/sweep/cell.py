@@ -55,7 +55,7 @@ class Cell:
 
     @cached_property
     def folder(self) -> str:
-        size = [f"{key}{self.parameters[key]}" for key in ("n", "p") if key in self.parameters]
+        size = [f"{key}{self.parameters[key]}" for key in ("n", "p") if self.parameters.get(key)]
         words = [_short(self.design), *size, _short(self.method)]
         slug = "_".join(re.sub(r"[^A-Za-z0-9]+", "-", word)[:24].strip("-") for word in words)
         return f"{slug}_{digest(self.identity)[:16]}"
@@ -70,9 +70,11 @@ class Cell:
         """The root of the random streams. Neither the estimator nor any revision is in it."""
         return int(digest([self.seed, _short(self.design), self.parameters]), 16)
 
-    @property
+    @cached_property
     def scores(self) -> list[str]:
-        return estimators.scores(self.method, self.options)
+        """The `score` of each row that one replication gives."""
+        own = None if plugins.is_reference(self.method) else self.options.get("score")
+        return own or ["none"]
 
     @property
     def needs_pilot(self) -> bool:

@@ -1,6 +1,7 @@
 """Gathers a study's cells into replications.parquet, weights.parquet and study.json."""
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,9 @@ def collect(results: Path, description: Mapping[str, Any]) -> dict[str, Any]:
     _write(target / "replications.parquet", keys, cell_of_row, measured)
     _write(target / "weights.parquet", keys, *_mean_weights(rows, cell_of_row))
     store.write_json(target / "study.json", study)
+    failed = pc.sum(pc.equal(rows["status"], "failed")).as_py()
+    if failed:
+        print(f"Warning: {failed:,} rows are failures; see `dmlsweep status`.", file=sys.stderr)
     return study
 
 

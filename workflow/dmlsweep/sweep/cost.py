@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from dmlsweep import estimators, plugins
 from dmlsweep.designs.base import Shape
+from dmlsweep.estimators.expand import expanded_width
 from dmlsweep.sweep.cell import Cell
 
 
@@ -74,9 +75,9 @@ _USUAL_SIZE = {"n": 500, "p": 100}
 
 
 def expanded_columns(p: int, method: str, options: Mapping[str, Any]) -> int:
-    expand = "none" if plugins.is_reference(method) else options["expand"]
-    squares = p if expand in ("squares", "both") else 0
-    return p + squares + (p * (p - 1) // 2 if expand in ("interactions", "both") else 0)
+    if plugins.is_reference(method) or not estimators.METHODS[method].reads_controls:
+        return p
+    return expanded_width(p, options["expand"])
 
 
 def of_replication(cell: Cell, shape: Shape | None, plugin: Cost) -> Cost:

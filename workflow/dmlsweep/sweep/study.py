@@ -5,12 +5,14 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from dmlsweep import designs, estimators, plugins
+from dmlsweep.data import check_size
 from dmlsweep.designs.base import Shape
-from dmlsweep.errors import InputError
+from dmlsweep.errors import InputError, unknown
 from dmlsweep.options import validate
 from dmlsweep.sweep import cost, study_file
 from dmlsweep.sweep.cell import Cell, code_revisions, digest
@@ -19,9 +21,6 @@ from dmlsweep.sweep.user_files import UserFiles
 
 MAX_CELLS = 20_000
 MAX_TOTAL_REPLICATIONS = 20_000_000
-MAX_ROWS = 10_000_000
-MAX_COLUMNS = 1_000_000
-MAX_ENTRIES = 2_000_000_000
 
 # Parameters become columns beside these.
 _RESULT_COLUMNS = frozenset(
@@ -109,6 +108,7 @@ class Study:
 
     def _add_grid(self, grid: Any, shared: list[Choice]) -> None:
         given = dict(grid) if isinstance(grid, dict) else {"design": grid}
+        _check_entry_keys(given, "design", *Overrides.model_fields)
         own = {key: given.pop(key) for key in Overrides.model_fields if key in given}
         overrides = validate(
             Overrides, {"replications": self.settings.replications, **own}, "override"
@@ -117,7 +117,6 @@ class Study:
         chosen = self._resolve_estimators(overrides.estimators or []) or shared
         if not chosen:
             raise InputError("estimators is required, here or for the whole study")
-        _require("design", given)
         axes = {key: value if isinstance(value, list) else [value] for key, value in given.items()}
         for key, values in axes.items():
             if not values:
@@ -159,7 +158,7 @@ class Study:
         chosen: dict[str, Choice] = {}
         for item in listed:
             given = dict(item) if isinstance(item, dict) else {"method": item}
-            _require("method", given)
+            _check_entry_keys(given, "method", "name")
             method = given.pop("method")
             _check_name("method", method)
             name = given.pop("name", method)
@@ -216,9 +215,15 @@ class Study:
         )
 
 
-def _require(key: str, given: Mapping[str, Any]) -> None:
-    if key not in given:
-        raise InputError(f"{key} is required in {given}")
+def _check_entry_keys(given: Mapping[str, Any], required: str, *optional: str) -> None:
+    """Catch a slip in the entry's own keys, which would otherwise pass for a parameter."""
+    keys = [key for key in (required, *optional) if key not in given]
+    # A plug-in may call its parameters anything, and its signature is checked later.
+    for key in () if plugins.is_reference(given.get(required)) else given:
+        if nearest := get_close_matches(key.casefold(), keys, n=1, cutoff=0.8):
+            raise unknown("key", key, nearest)
+    if required not in given:
+        raise InputError(f"{required} is required in {given}")
 
 
 def _check_name(kind: str, name: Any) -> None:
@@ -248,13 +253,11 @@ def _check_size(scenario: Choice, shape: Shape, estimator: Choice) -> None:
         reason = f" for {folds} folds" if folds else ""
         raise InputError(f"{where}: n must be at least {needed}{reason}, not {shape.n}")
     columns = cost.expanded_columns(shape.p, estimator.kind, estimator.settings)
-    after = " after `expand`" if columns != shape.p else ""
     try:
-        _check_limit("rows (n)", shape.n, MAX_ROWS)
-        _check_limit(f"columns (p){after}", columns, MAX_COLUMNS)
-        _check_limit(f"values (n × p){after}", shape.n * columns, MAX_ENTRIES)
+        check_size(shape.n, columns)
     except InputError as error:
-        raise InputError(f"{where}: {error}") from None
+        after = ", after `expand`" if columns != shape.p else ""
+        raise InputError(f"{where}{after}: {error}") from None
 
 
 def _label(design: str, parameters: Mapping[str, Any]) -> str:
@@ -263,7 +266,11 @@ def _label(design: str, parameters: Mapping[str, Any]) -> str:
     words = [design]
     for key in fields or sorted(parameters):
         value = parameters[key]
-        if key in ("n", "p", "treatment") or key not in fields or value != fields[key].default:
+        if (
+            (key in ("n", "p", "treatment") and value)
+            or key not in fields
+            or value != fields[key].default
+        ):
             plain = isinstance(value, str) and re.fullmatch(r"[^\W\d][\w./:-]*", value)
             whole = key in fields and isinstance(value, float) and value.is_integer()
             words.append(f"{key}={value if plain else repr(int(value) if whole else value)}")

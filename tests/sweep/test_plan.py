@@ -1,0 +1,38 @@
+import pytest
+
+from dmlsweep.errors import InputError
+from dmlsweep.sweep.plan import Plan
+
+
+def sizes(project, cores=None):
+    return [job.replications for job in Plan(project.study(), cores).shards.values()]
+
+
+def test_cluster_shards_take_about_twenty_minutes(project):
+    project.edit(replications=100, plugin_seconds=60)
+    assert sizes(project) == [20] * 5
+    project.edit(shard_minutes=50)
+    assert sizes(project, cores=64) == [50, 50]
+    project.edit(plugin_seconds=10_000)
+    assert sizes(project) == [1] * 100
+
+
+def test_one_cell_is_cut_so_as_to_fill_a_machine(project):
+    project.edit(replications=640, plugin_seconds=2)
+    assert len(sizes(project, cores=16)) >= 2 * 16
+
+
+def test_too_many_jobs_are_refused(project):
+    project.edit(replications=1_000_000, shard_size=1)
+    with pytest.raises(InputError, match="jobs is past the limit"):
+        sizes(project)
+
+
+def test_cost_grows_with_the_size_and_the_options(project):
+    grid = {"design": "alanazi2022", "n": [500, 5000], "p": 1000}
+    thrice = {"name": "thrice", "method": "dsl", "repeats": 3}
+    project.edit(scenarios=[grid], estimators=["dsl", thrice])
+    small, repeated, large, _ = (entry.cost for entry in project.study().entries)
+    assert repeated.seconds == pytest.approx(3 * small.seconds, rel=0.1)
+    assert large.seconds > 3 * small.seconds
+    assert large.mem_mb > small.mem_mb

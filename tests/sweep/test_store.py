@@ -1,0 +1,77 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from sweep_project import Project
+
+from dmlsweep import designs
+from dmlsweep.errors import InputError
+from dmlsweep.sweep import store
+from dmlsweep.sweep.plan import Plan
+
+RELEASED = sorted(Path(__file__).with_name("stores").glob("*"))
+
+
+def rows(*triples):
+    listed = [
+        {"replication": r, "status": status, "estimate": value} for r, status, value in triples
+    ]
+    return store.Rows(store.to_table(listed), {})
+
+
+def test_every_float_and_any_text_is_stored_exactly():
+    bits = np.random.default_rng(0).integers(0, 2**64, 5000, dtype=np.uint64).view(float)
+    values = [*bits[np.isfinite(bits)].tolist(), 5e-324, 0.1]
+    table = store.to_table([{"estimate": value, "error": 'é\n"\0\udcff'} for value in values])
+    assert table["estimate"].to_pylist() == values
+    assert table["error"][0].as_py() == 'é\n"\0?'
+
+
+def test_duplicates_are_dropped_and_a_result_beats_a_failure():
+    first = rows((2, "failed", None), (2, "failed", None), (3, "ok", 0.3), (3, "ok", 3.0))
+    second = rows(*((r, "ok", value) for r in range(5) for value in (r / 10, float(r))))
+    table = store.combine([first, second], range(1, 4)).table
+    assert table["estimate"].to_pylist() == [0.1, 1.0, 0.2, 2.0, 0.3, 3.0]
+
+
+def test_a_flipped_bit_in_the_numbers_is_noticed(project):
+    (job,) = project.run_here().jobs
+    content = bytearray(job.output.read_bytes())
+    content[content.index(np.float64(project.rows()[3]["estimate"]).tobytes())] ^= 1
+    job.output.write_bytes(content)
+    assert len(project.run_here().jobs) == 1
+    project.assert_recovered(project.saved(), redone=0)
+
+
+def test_each_file_says_what_wrote_it(project):
+    (job,) = project.run_here().jobs
+    about = json.loads(pq.read_metadata(job.output).metadata[b"dmlsweep"])
+    assert about["format"] == store.FORMAT
+    assert about["cell"]["parameters"] == designs.resolve("alanazi2022", {"n": 40, "p": 3})
+    assert (
+        about["versions"]["numpy"] == project.described()["versions"]["numpy"] == [np.__version__]
+    )
+
+
+def test_a_later_format_is_refused_rather_than_overwritten(project, monkeypatch):
+    project.run_here()
+    monkeypatch.setattr(store, "FORMAT", 0)
+    with pytest.raises(InputError, match="later dmlsweep"):
+        Plan(project.study())
+
+
+@pytest.mark.parametrize("released", RELEASED, ids=lambda path: path.name)
+def test_a_store_from_each_release_opens_and_resumes(tmp_path, released):
+    values = json.loads((released / "study.json").read_text())
+    project = Project(tmp_path, **values)
+    shutil.copytree(released, tmp_path, dirs_exist_ok=True)
+    saved = project.saved()
+    assert len(saved) == 2 * 6
+    assert sum(job.replications for job in project.run_here().jobs) == 2 * 2
+    numbers, fresh = project.numbers(), project.undisturbed()
+    assert saved < {estimate for estimate, _ in numbers.values()}
+    # The store was written on another machine, whose last bits may differ.
+    assert numbers == {key: pytest.approx(pair, rel=1e-5) for key, pair in fresh.items()}
