@@ -56,8 +56,9 @@ def test_too_large_an_expansion_is_infeasible(n, p):
         expand(dmlsweep.simulate("belloni2011", n=n, p=p, seed=0), "interactions")
 
 
-def test_the_confounder_is_found_among_20_100_columns():
-    data = dmlsweep.simulate("belloni2011", seed=0)
+@pytest.mark.parametrize("seed", range(20))
+def test_the_confounder_is_found_among_20_100_columns(seed):
+    data = dmlsweep.simulate("belloni2011", seed=seed)
     fit = dmlsweep.estimate(data, "double-selection", expand="interactions")
     assert "x1" in fit.selected["treatment"]
-    assert len(fit.selected["treatment"]) < 15
+    assert max(map(len, fit.selected.values())) < 20

@@ -79,15 +79,15 @@ class Selector:
         """Alternate between the selection and the errors that set its penalty.
 
         The published starts are low. With p ≥ n they can select noise, which shrinks the errors
-        and so selects more. A selection too large to trust therefore competes with a second run.
+        and so selects more. After a selection too large to trust, a second run starts higher, and
+        the best pass of either run is kept.
         """
         run = self._update_loadings if self.penalty == "plug-in" else self._update_noise_sd
         run(problem, low_start=True)
-        first = problem.beta
-        if self.p >= self.n and np.count_nonzero(first) * np.log(self.p) > self.n:
+        if self.p >= self.n and np.count_nonzero(problem.beta) * np.log(self.p) > self.n:
             problem.beta = np.zeros(self.p)
             run(problem, low_start=False)
-            problem.beta = min(problem.beta, first, key=problem.extended_bic)
+            problem.beta = min(reversed(problem.passes), key=problem.extended_bic)
 
     def _update_loadings(self, problem: "_Problem", low_start: bool) -> None:
         errors, last_sd = problem.refit_errors(problem.most_correlated()), problem.sd
@@ -118,7 +118,7 @@ class Selector:
 
 
 class _Problem:
-    """One target and its latest lasso fit. What is unpenalised is partialled out beforehand."""
+    """One target and its lasso fits so far. What is unpenalised is partialled out beforehand."""
 
     def __init__(
         self, columns: np.ndarray, target: np.ndarray, unpenalised: np.ndarray | None
@@ -132,10 +132,12 @@ class _Problem:
             self.columns = _without(columns, axis)
         self.sd = float(self.target.std())
         self.beta = np.zeros(self.p)
+        self.passes: list[np.ndarray] = []
 
     def solve(self, weights: np.ndarray) -> np.ndarray:
         """Fit with λψ = `weights`, and return the support."""
         self.beta = solve_lasso(self.columns, self.target, weights / 2, self.beta)
+        self.passes.append(self.beta)
         return np.flatnonzero(self.beta)
 
     def refit_errors(self, support: np.ndarray) -> np.ndarray:
