@@ -13,6 +13,7 @@ from dmlsweep.result import Estimate
 _COLLINEAR = 1e-6
 # Up to this variance inflation, one Cholesky step gives a basis that is orthogonal to 1e-10.
 _WELL_CONDITIONED = 1e5
+_ROUNDING = 4 * np.finfo(float).eps
 _FULL_LEVERAGE = 1 - 1e-9
 # Past this many values, controls that outnumber the rows are refused without finding their rank.
 _MAX_WIDE_VALUES = 2_000_000
@@ -51,7 +52,7 @@ def regress(data: Data, controls: np.ndarray) -> Estimate:
     """The coefficient of D in the regression of Y on a constant, D and `controls`."""
     basis = control_basis(controls)
     v = treatment_residual(data, basis)
-    u = _residual(data.y, basis)
+    u = _residual(_centred(data.y), basis)
     estimate = v @ u / (v @ v)
     return Estimate(float(estimate), _jackknife_se(basis, v, u - estimate * v, data.clusters))
 
@@ -69,8 +70,9 @@ def control_basis(controls: np.ndarray) -> np.ndarray:
 
 def treatment_residual(data: Data, basis: np.ndarray) -> np.ndarray:
     """The part of D that the controls leave unexplained."""
-    v = _residual(data.d, basis)
-    if v.std() <= _COLLINEAR * data.d.std():
+    d = _centred(data.d)
+    v = _residual(d, basis)
+    if v @ v <= _COLLINEAR**2 * (d @ d):
         raise InfeasibleError(
             "the controls reproduce the treatment, so its effect cannot be told from theirs"
         )
@@ -83,8 +85,12 @@ def _too_many_controls(p: int, n: int) -> InfeasibleError:
     )
 
 
-def _residual(target: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    centred = target - target.mean()
+def _centred(values: np.ndarray) -> np.ndarray:
+    # In small regressions the overhead of `mean` shows.
+    return values - values.sum() / len(values)
+
+
+def _residual(centred: np.ndarray, basis: np.ndarray) -> np.ndarray:
     return centred - basis @ (centred @ basis)
 
 
@@ -92,9 +98,9 @@ def unit_columns(controls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The columns that vary by more than rounding, centred and of length one, and their numbers."""
     origin = controls[0].astype(float)
     columns = controls - origin
-    columns -= columns.mean(axis=0)
+    columns -= columns.sum(axis=0) / len(columns)
     lengths = np.sqrt(np.einsum("ij,ij->j", columns, columns))
-    varies = lengths > 4 * np.finfo(float).eps * np.sqrt(len(columns)) * np.abs(origin)
+    varies = lengths > _ROUNDING * len(columns) ** 0.5 * np.abs(origin)
     if not varies.all():
         columns, lengths = columns[:, varies], lengths[varies]
     columns /= lengths
@@ -104,7 +110,7 @@ def unit_columns(controls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _orthonormal(columns: np.ndarray) -> np.ndarray:
     """A basis from the Gram matrix, which is several times faster than QR or an SVD."""
     if columns.shape[1] > len(columns):
-        columns = _independent(np.linalg.qr(columns.T, mode="r").T)
+        columns = _independent(np.transpose(np.linalg.qr(columns.T, mode="r")))
     while (whitener := _whitener(columns)) is None:
         columns = _independent(columns)
     return columns @ whitener
@@ -117,7 +123,7 @@ def _whitener(columns: np.ndarray) -> np.ndarray | None:
     except np.linalg.LinAlgError:
         return None
     inflation = np.einsum("ij,ij->i", whitener, whitener)
-    return None if np.any(inflation > _WELL_CONDITIONED) else whitener
+    return None if (inflation > _WELL_CONDITIONED).any() else whitener
 
 
 def _independent(columns: np.ndarray) -> np.ndarray:
@@ -132,7 +138,7 @@ def _jackknife_se(
     basis: np.ndarray, v: np.ndarray, errors: np.ndarray, clusters: np.ndarray | None
 ) -> float:
     """HC3, or its version for clusters, from how far leaving each one out moves the estimate."""
-    n, length = len(v), np.linalg.norm(v)
+    n, length = len(v), (v @ v) ** 0.5
     v = v / length
     if clusters is None:
         leverage = 1 / n + v**2 + np.einsum("ij,ij->i", basis, basis)
@@ -147,13 +153,13 @@ def _jackknife_se(
             by_size.append(_shifts(spread**2, along[0], along[1], "cluster").sum(axis=1))
         shifts = np.concatenate(by_size)
         shifts *= np.sqrt(1 - 1 / len(shifts))
-    return float(np.linalg.norm(shifts) / length)
+    return float((shifts @ shifts) ** 0.5 / length)
 
 
 def _shifts(leverage: np.ndarray, v: np.ndarray, errors: np.ndarray, unit: str) -> np.ndarray:
     # What has a dummy of its own is fitted exactly, and says nothing about the effect.
     fitted_exactly = leverage > _FULL_LEVERAGE
-    if np.any(np.abs(v[fitted_exactly]) > 1e-4):
+    if (np.abs(v[fitted_exactly]) > 1e-4).any():
         raise InfeasibleError(
             f"the effect rests on a single {unit}, so its standard error cannot be estimated"
         )
