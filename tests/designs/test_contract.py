@@ -90,6 +90,12 @@ def test_a_misspelt_parameter_is_refused_by_name(name):
         dmlsweep.simulate(name, thetta=1)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_huge_design_is_refused_before_it_is_drawn(name):
+    with pytest.raises(ValueError, match="size limit"):
+        dmlsweep.simulate(name, n=10**12)
+
+
 @pytest.mark.parametrize("distribution", get_args(NoiseDistribution))
 def test_noise_follows_its_standardised_distribution(distribution):
     from scipy import stats

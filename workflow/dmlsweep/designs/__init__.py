@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dmlsweep import plugins
-from dmlsweep.data import Data
+from dmlsweep.data import Data, check_size
 from dmlsweep.designs.alanazi2022 import Alanazi2022
 from dmlsweep.designs.base import Design, Shape
 from dmlsweep.designs.belloni2011 import Belloni2011
@@ -50,7 +50,9 @@ def shape(name: str, parameters: Mapping[str, Any]) -> Shape:
 
 def draw(name: str, rng: np.random.Generator, parameters: Mapping[str, Any]) -> Data:
     if not plugins.is_reference(name):
-        return _build(name, parameters).draw(rng)
+        design = _build(name, parameters)
+        check_size(*design.shape()[:2])
+        return design.draw(rng)
     data = plugins.load(name)(rng, **parameters)
     if not isinstance(data, Data):
         raise InputError(f"{name} must return a dmlsweep.Data, not {type(data).__name__}")
