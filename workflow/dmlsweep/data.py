@@ -166,6 +166,10 @@ class Data:
             raise _not_finite(name, float(self.x[row, column]), int(row))
 
 
+def is_two_valued(values: np.ndarray) -> bool:
+    return bool(np.all((values == values.min()) | (values == values.max())))
+
+
 def check_size(rows: int, columns: int) -> None:
     if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_VALUES:
         raise InputError(

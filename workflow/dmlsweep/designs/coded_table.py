@@ -9,7 +9,7 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from dmlsweep.data import Data
+from dmlsweep.data import Data, is_two_valued
 from dmlsweep.designs.base import Shape
 from dmlsweep.errors import InputError
 
@@ -23,7 +23,7 @@ def encode(data: Data) -> bytes:
     np.savez(
         content,
         format=_FORMAT,
-        shape=(data.n, data.p, len(np.unique(data.d)) == 2),
+        shape=(data.n, data.p, is_two_valued(data.d)),
         y=data.y,
         d=data.d,
         x=data.x,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dmlsweep.data import Data
+from dmlsweep.data import Data, is_two_valued
 from dmlsweep.designs import coded_table
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.stacking import run_library
@@ -38,10 +38,10 @@ class Truth:
         """
         real, groups = self.real, _groups(self.real)
         signs = rng.choice([-1.0, 1.0], (2, groups.max() + 1))[:, groups]
-        binary = _is_binary(real.d)
+        binary = is_two_valued(real.d)
         d = _events(rng, self.m, real.d, groups) if binary else self.m + signs[0] * self.v
         low, step = real.y.min(), np.ptp(real.y)
-        if binary and _is_binary(real.y) and abs(theta) < step:
+        if binary and is_two_valued(real.y) and abs(theta) < step:
             g = np.clip(self.g, low + max(-theta, 0), low + step - max(theta, 0))
             return low + step * _events(rng, (theta * d + g - low) / step, self.u, groups), d, g
         return theta * d + self.g + signs[1] * self.u, d, self.g
@@ -88,7 +88,7 @@ def fit(real: Data, learner: str) -> Truth:
     y_errors, v = real.y - out_of_fold[0], real.d - out_of_fold[1]
     effect = float(v @ y_errors / (v @ v))
     mean_y, m = predict(list(out_of_fold), [(everyone, everyone)])
-    if _is_binary(real.d):
+    if is_two_valued(real.d):
         m = np.clip(m, _LEAST_PROPENSITY, 1 - _LEAST_PROPENSITY)
         if real.clusters is not None and np.array_equal(_means(real.d, groups), real.d):
             m = _means(m, groups)
@@ -97,10 +97,6 @@ def fit(real: Data, learner: str) -> Truth:
 
 def _groups(data: Data) -> np.ndarray:
     return np.arange(data.n) if data.clusters is None else data.clusters
-
-
-def _is_binary(values: np.ndarray) -> bool:
-    return bool(np.all((values == values.min()) | (values == values.max())))
 
 
 def _means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dmlsweep.data import Data
+from dmlsweep.data import Data, is_two_valued
 from dmlsweep.errors import InputError
 from dmlsweep.tables.checks import correlations
 
@@ -47,11 +47,7 @@ def complete(data: Data, rng: np.random.Generator) -> Data:
     gaps = [_gap(data, span, x, z) for span in spans.values()]
     for _ in range(_SWEEPS):
         for gap in gaps:
-            predictors = z[:, gap.terms % data.p]
-            squared = gap.terms >= data.p
-            predictors[:, squared] = _square(predictors[:, squared])
-            predictors = np.column_stack([np.ones(data.n), predictors])
-            x[gap.rows, gap.columns] = _redraw(gap, x[:, gap.columns], predictors, d, y, rng)
+            x[gap.rows, gap.columns] = _redraw(gap, x[:, gap.columns], z, d, y, rng)
             z[:, gap.columns] = _standardised(x[:, gap.columns])
     return replace(data, x=x, imputations=0)
 
@@ -110,64 +106,78 @@ def _keys(values: np.ndarray) -> np.ndarray:
 def _redraw(
     gap: _Gap,
     values: np.ndarray,
-    predictors: np.ndarray,
+    z: np.ndarray,
     d: np.ndarray,
     y: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """New values for the rows of one gap."""
-    if gap.levels is not None:
+    """New values for the rows of one gap. `z` holds all the controls, standardised."""
+    n, p = z.shape
+    if gap.levels is None:
+        centre, scale = _scaling(values)
+        present = ((values - centre) / scale)[:, 0]
+        knots = np.quantile(present, [0.25, 0.5, 0.75])
+        own = _curve(present, knots)
+    else:
         own = (_keys(values)[:, None] == _keys(gap.levels)).astype(float)
-        chances = predictors[gap.rows] @ _regress(predictors, own, rng)[0]
+    others = [z[:, j] if j < p else _square(z[:, j - p]) for j in gap.terms]
+    chain = _Chain(np.array([np.ones(n), *others, *own.T, d, y]).T)
+    start, stop = 1 + len(others), 1 + len(others) + own.shape[1]
+
+    if gap.levels is None:
+        fitted = chain.columns[:, :start] @ chain.regress(start, 1, rng)[0][:, 0]
+        drawn = fitted[gap.rows, None] + rng.choice(present - fitted, (len(gap.rows), _CANDIDATES))
+        # The present value stays a candidate, which makes this a valid Markov step.
+        candidates = np.column_stack([present[gap.rows], drawn])
+        log_weights, candidate_terms = np.zeros(candidates.shape), _curve(candidates, knots)
+    else:
+        chances = chain.columns[gap.rows, :start] @ chain.regress(start, stop - start, rng)[0]
         log_weights = np.log(np.clip(chances, 0.02 * own.mean(axis=0) + 1e-9, 1))
         candidate_terms = np.eye(len(gap.levels))
-    else:
-        centre, scale = _scaling(values)
-        z = (values - centre) / scale
-        fitted = predictors @ _regress(predictors, z, rng)[0]
-        errors = (z - fitted)[:, 0]
-        # The present value stays a candidate, which makes this a valid Markov step.
-        drawn = fitted[gap.rows] + rng.choice(errors, (len(gap.rows), _CANDIDATES))
-        candidates = np.column_stack([z[gap.rows], drawn])
-        log_weights = np.zeros(candidates.shape)
-        knots = np.quantile(z, [0.25, 0.5, 0.75])
-        own, candidate_terms = _curve(z[:, 0], knots), _curve(candidates, knots)
 
-    for target, others in ((d, predictors), (y, np.column_stack([predictors, d]))):
-        terms, seen = np.hstack([others, own]), target[gap.rows, None]
-        binary = np.all((target == target.min()) | (target == target.max()))
+    for place, target in enumerate((d, y), stop):
+        binary = is_two_valued(target)
         if binary:
-            coefficients = _logistic(terms, target > 0, rng)
+            coefficients = _logistic(chain.columns[:, :place], target > 0, rng)
         else:
-            coefficients, variance = _regress(terms, target[:, None], rng)
-        of_others, of_own = np.split(coefficients.ravel(), [others.shape[1]])
-        index = (others[gap.rows] @ of_others)[:, None] + candidate_terms @ of_own
+            coefficients, variance = map(np.ravel, chain.regress(place, 1, rng))
+        of_candidates = candidate_terms @ coefficients[start:stop]
+        coefficients[start:stop] = 0
+        index = (chain.columns[gap.rows, :place] @ coefficients)[:, None] + of_candidates
         if binary:
-            log_weights -= np.logaddexp(0, -np.sign(seen) * index)
+            log_weights -= np.logaddexp(0, -np.sign(target[gap.rows, None]) * index)
         else:
-            log_weights -= (seen - index) ** 2 / (2 * variance)
+            log_weights -= (target[gap.rows, None] - index) ** 2 / (2 * variance)
 
     chosen = np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=1)
-    if gap.levels is not None:
-        return gap.levels[chosen]
-    return centre + scale * np.take_along_axis(candidates, chosen[:, None], axis=1)
+    if gap.levels is None:
+        return centre + scale * np.take_along_axis(candidates, chosen[:, None], axis=1)
+    return gap.levels[chosen]
 
 
 def _curve(z: np.ndarray, knots: np.ndarray) -> np.ndarray:
     return np.stack([z, _square(z), *(np.abs(z - knot) for knot in knots)], axis=-1)
 
 
-def _regress(
-    terms: np.ndarray, targets: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Coefficients and error variances, drawn from the posterior of a linear regression."""
-    n, k = terms.shape
-    gram = terms.T @ terms + 1e-6 * n * np.eye(k)
-    errors = targets - terms @ np.linalg.solve(gram, terms.T @ targets)
-    variances = (np.sum(errors**2, axis=0) + 1e-9) / rng.chisquare(max(n - k, 2), targets.shape[1])
-    # Refitting with fresh noise draws from the posterior, whatever the order of the terms.
-    noisy = targets + np.sqrt(variances) * rng.standard_normal(targets.shape)
-    return np.linalg.solve(gram, terms.T @ noisy), variances
+class _Chain:
+    """Regressions of columns on all the columns before them, from one Gram matrix."""
+
+    def __init__(self, columns: np.ndarray) -> None:
+        self.columns = columns
+        self._gram = columns.T @ columns + 1e-6 * len(columns) * np.eye(columns.shape[1])
+
+    def regress(
+        self, first: int, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Coefficients and error variances for `count` columns, drawn from their posterior."""
+        n, targets = len(self.columns), slice(first, first + count)
+        gram, products = self._gram[:first, :first], self._gram[:first, targets]
+        explained = np.sum(products * np.linalg.solve(gram, products), axis=0)
+        squares = self._gram.diagonal()[targets] - explained
+        variances = squares / rng.chisquare(max(n - first, 2), count)
+        # Refitting with fresh noise draws from the posterior, whatever the order of the terms.
+        noise = np.sqrt(variances) * rng.standard_normal((n, count))
+        return np.linalg.solve(gram, products + self.columns[:, :first].T @ noise), variances
 
 
 def _logistic(terms: np.ndarray, events: np.ndarray, rng: np.random.Generator) -> np.ndarray:
