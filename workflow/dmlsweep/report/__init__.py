@@ -12,12 +12,6 @@ def write_summary(folder: str | Path) -> None:
 
 def write_report(folder: str | Path) -> None:
     """Write figures/, tables/ and report.html into `<results>/<name>`."""
-    from dmlsweep.report import files, measures, results
+    from dmlsweep.report import analysis, page, results
 
-    folder = Path(folder)
-    table = measures.summarise(results.load(folder), trimmed=False)
-    table = table[["scenario", "label", "replications", "bias", "sd", "rmse", "coverage"]]
-    for name in ("figures", "tables"):
-        (folder / name).mkdir(exist_ok=True)
-    files.write_csv(table, folder / "tables" / "measures.csv")
-    (folder / "report.html").write_text(table.to_html(index=False), encoding="utf-8")
+    page.write(analysis.Analysis(results.load(Path(folder))), Path(folder))

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,17 @@ from dmlsweep.errors import InputError
 
 KEYS = ["scenario", "estimator", "score"]
 _TEXT = [*KEYS, "status", "error", "learner_failures"]
+_STATUSES = ["ok", "failed", "infeasible"]
 _NUMBERS = ["replication", "theta", "estimate", "se", "seconds"]
+
+
+class Draws(NamedTuple):
+    """One cell's usable replications, in the order of their deviation θ̂ − θ."""
+
+    replication: np.ndarray
+    deviation: np.ndarray
+    se: np.ndarray
+    dropped: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,13 @@ class Results:
         return {entry["scenario"]: entry["parameters"] for entry in self.study["scenarios"]}
 
     @cached_property
+    def _by_scenario(self) -> dict[Any, Any]:
+        return self.cells.groupby("scenario").indices
+
+    def cells_of(self, scenario: str) -> np.ndarray:
+        return self._by_scenario.get(scenario, np.array([], int))
+
+    @cached_property
     def usable(self) -> pd.DataFrame:
         """The rows with an estimate, by cell and then by `deviation`, with the trimmed marked."""
         rows = self.rows.loc[self.rows["status"] == "ok", ["cell", *_NUMBERS]]
@@ -42,10 +59,13 @@ class Results:
         rows["dropped"] = np.minimum(rank, count - 1 - rank) < np.floor(self.study["trim"] * count)
         return rows
 
-    def of(self, cell: int) -> pd.DataFrame:
-        """One cell's usable rows."""
-        start, stop = np.searchsorted(self.usable["cell"].to_numpy(), [cell, cell + 1])
-        return self.usable.iloc[start:stop]
+    @cached_property
+    def _columns(self) -> dict[str, np.ndarray]:
+        return {name: self.usable[name].to_numpy() for name in ("cell", *Draws._fields)}
+
+    def draws(self, cell: int) -> Draws:
+        start, stop = np.searchsorted(self._columns["cell"], [cell, cell + 1])
+        return Draws(*(self._columns[name][start:stop] for name in Draws._fields))
 
 
 def load(folder: Path) -> Results:
@@ -57,8 +77,7 @@ def load(folder: Path) -> Results:
         folder / "replications.parquet", columns=_TEXT + _NUMBERS, read_dictionary=_TEXT
     ).to_pandas()
     rows = rows.astype(dict.fromkeys(_NUMBERS, float) | {"replication": int})
-    statuses = pd.CategoricalDtype(["ok", "failed", "infeasible"])
-    rows["status"] = rows["status"].astype("category").cat.set_categories(statuses.categories)
+    rows["status"] = rows["status"].astype("category").cat.set_categories(_STATUSES)
     rows.loc[(rows["status"] == "ok") & ~np.isfinite(rows["estimate"]), "status"] = "failed"
     rows["se"] = rows["se"].where(np.isfinite(rows["se"]))
     cells = _cells(study, rows[KEYS].drop_duplicates())
@@ -81,7 +100,8 @@ def _cells(study: dict[str, Any], found: pd.DataFrame) -> pd.DataFrame:
         for cell in study["cells"]
         for score in _scores(cell, scores.get((cell["scenario"], cell["estimator"]), []))
     )
-    cells["oracle"] = cells["method"].str.contains("oracle") & ~cells["method"].str.contains(":")
+    # Of a plug-in's "file.py:function", only the function says what it is.
+    cells["oracle"] = cells["method"].str.contains("oracle[^:]*$")
     several = cells.groupby("estimator")["score"].transform("nunique") > 1
     cells["label"] = cells["estimator"].mask(
         several, cells["estimator"] + " (" + cells["score"] + ")"

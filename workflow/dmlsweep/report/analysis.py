@@ -1,0 +1,33 @@
+"""Everything that the tables, the figures and the page are drawn from, worked out once."""
+
+from dmlsweep.report import prefixes, published, scenarios, verdict
+from dmlsweep.report.measures import summarise
+from dmlsweep.report.results import Results
+
+
+class Analysis:
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        self.summary = summarise(results, trimmed=False)
+        self.trimmed = summarise(results, trimmed=True)
+        self.ranked = verdict.standings(results, self.summary)
+        self.prefixes = prefixes.longest_run(results, self.summary)
+        self.published = published.compare(results, self.summary)
+        self.titles = scenarios.titles(results)
+        self.families = scenarios.families(results)
+
+    @property
+    def partial(self) -> str:
+        """What the page, the figures and the LaTeX tables say of an unfinished sweep."""
+        if not self.results.study["partial"]:
+            return ""
+        done, planned = len(self.results.rows), self.summary["planned"].sum()
+        return f"Partial results: {done * 100 // planned}% of the planned replications"
+
+    @property
+    def trimming(self) -> str:
+        share = self.results.study["trim"]
+        if not share:
+            return "Trimming is switched off."
+        rule = f"Trimming drops the lowest and highest {share * 100:g}% of a cell's estimates"
+        return f"{rule}, rounded down, so it drops nothing below {-int(-1 // share)} replications."

@@ -1,0 +1,101 @@
+"""A grid of panels, laid out in inches: Matplotlib's layout engines would draw it twice more."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
+
+from dmlsweep.report.figures.style import wrap
+
+DPI = 200
+NARROWEST = 5.0
+_TITLE = 0.4
+# The width of an average character of a label, and the height of a line of a legend.
+CHARACTER, LINE = 0.06, 0.145
+
+
+class Sheet:
+    def __init__(
+        self,
+        rows: int,
+        columns: int,
+        panel: tuple[float, float],
+        gap: tuple[float, float] = (0.48, 0.16),
+        left: float = 0.7,
+        top: float = 0.2,
+        bottom: float = 0.48,
+        right: float = 0.2,
+        legend: Sequence[Line2D] = (),
+    ) -> None:
+        self.rows, self.columns, self.gap, self.left = rows, columns, gap, left
+        spare = left + right + (columns - 1) * gap[0]
+        self.panel = (max(panel[0], (NARROWEST - spare) / columns), panel[1])
+        self.width = spare + columns * self.panel[0]
+        entry = 0.55 + CHARACTER * max((len(str(line.get_label())) for line in legend), default=0)
+        across = max(1, int((self.width - 0.2) / entry))
+        self.top = _TITLE + LINE * -(-len(legend) // across) + top
+        self.height = self.top + rows * panel[1] + (rows - 1) * gap[1] + bottom
+        self.figure = Figure((self.width, self.height), DPI)
+        if legend:
+            self.legend(legend, 0.1, _TITLE, ncols=across, columnspacing=1.2)
+
+    def corner(self, row: int, column: int) -> tuple[float, float]:
+        """A panel's top left corner, in inches from the sheet's."""
+        return (
+            self.left + column * (self.panel[0] + self.gap[0]),
+            self.top + row * (self.panel[1] + self.gap[1]),
+        )
+
+    def axes(self, row: int, column: int, xlabel: str = "", ylabel: str = "") -> Axes:
+        (x, y), (width, height) = self.corner(row, column), self.panel
+        axes = self.place(x, y, width, height)
+        for axis, label, where in (
+            (axes.xaxis, xlabel, (0.5, -0.22 / height)),
+            (axes.yaxis, ylabel, (-min(0.48, self.left - 0.3) / width, 0.5)),
+        ):
+            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            axis.set_label_text(label)
+            axis.set_label_coords(*where)
+        return axes
+
+    def place(self, x: float, y: float, width: float, height: float) -> Axes:
+        corner = self._fraction(x, y + height)
+        return self.figure.add_axes((*corner, width / self.width, height / self.height))
+
+    def legend(self, handles: Sequence[Line2D], x: float, y: float, **style: Any) -> None:
+        anchor = self._fraction(x, y)
+        self.figure.legend(
+            handles=handles, loc="upper left", bbox_to_anchor=anchor, handletextpad=0.2, **style
+        )
+
+    def _fraction(self, x: float, y: float) -> tuple[float, float]:
+        return x / self.width, 1 - y / self.height
+
+    def save(self, path: Path, title: str, partial: str) -> None:
+        """Write `path`, a PNG file, and the PDF file beside it."""
+        heading = wrap(title, int((self.width - 0.2) / 0.072))
+        self.figure.text(*self._fraction(0.1, 0.22), heading, size=9, va="center")
+        if partial:
+            corner = self._fraction(self.width - 0.05, self.height - 0.02)
+            self.figure.text(*corner, partial, color="#B00020", size=7, ha="right", va="bottom")
+        canvas = FigureCanvasAgg(self.figure)
+        canvas.draw()
+        _write_png(np.asarray(canvas.buffer_rgba()), path)
+        self.figure.savefig(path.with_suffix(".pdf"), metadata={"CreationDate": None})
+
+
+def _write_png(pixels: np.ndarray, path: Path) -> None:
+    """With a palette: a third of the bytes and of the time, as the page holds every figure."""
+    image = Image.fromarray(pixels).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
+    # The palette holds averages, which would leave the paper slightly grey.
+    palette = np.reshape(image.getpalette() or [], (-1, 3))
+    palette[palette.min(axis=1) >= 250] = 255
+    image.putpalette(palette.ravel().tolist())
+    image.save(path, dpi=(DPI, DPI))

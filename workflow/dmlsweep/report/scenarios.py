@@ -1,0 +1,137 @@
+"""What a study varies: short names for its scenarios, and the grids that they form."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dmlsweep.report.results import Results
+
+Box = dict[str, frozenset[Any]]
+
+
+@dataclass(frozen=True)
+class Family:
+    """Scenarios of one design that fill a grid. `name` tells it from the study's others."""
+
+    name: str
+    axes: dict[str, list[Any]]
+    scenarios: dict[tuple[Any, ...], str]
+
+    def scenario(self, position: Mapping[str, Any]) -> str | None:
+        return self.scenarios.get(tuple(position[axis] for axis in self.axes))
+
+    def numeric(self, axis: str) -> bool:
+        return all(type(value) in (int, float) for value in self.axes[axis])
+
+    def slices(self, *shown: str | None) -> Iterator[dict[str, Any]]:
+        """Every combination of the axes that a figure does not show."""
+        rest = [axis for axis in self.axes if axis not in shown]
+        for values in itertools.product(*(self.axes[axis] for axis in rest)):
+            yield dict(zip(rest, values, strict=True))
+
+
+def describe(position: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value_text(value)}" for name, value in position.items())
+
+
+def value_text(value: Any) -> str:
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def titles(results: Results) -> dict[str, str]:
+    """Each scenario by what sets it apart. Where much varies, the usual values go unsaid."""
+    designs = _by_design(results)
+    names = {}
+    for design, scenarios in designs.items():
+        counts = _counts(scenarios)
+        varied = {
+            name: count.most_common(1)[0][0] for name, count in counts.items() if len(count) > 1
+        }
+        for label, given in scenarios.items():
+            shown = {
+                name: given[name]
+                for name, usual in varied.items()
+                if len(varied) <= 3 or given[name] != usual
+            }
+            parts = [design if len(designs) > 1 or not shown else "", describe(shown)]
+            names[label] = " ".join(filter(None, parts))
+    if len(set(names.values())) < len(names) or len(names) == 1:
+        return {label: label for label in names}
+    return names
+
+
+def families(results: Results) -> list[Family]:
+    """The study's grids, joined wherever two of them form a larger one."""
+    designs = _by_design(results)
+    found = []
+    for design, scenarios in designs.items():
+        boxes: list[Box] = []
+        for grid in results.study["grids"]:
+            if grid["design"] == design:
+                counts = _counts({label: scenarios[label] for label in grid["scenarios"]})
+                _add(boxes, {name: frozenset(count) for name, count in counts.items()})
+        counts = _counts(scenarios)
+        for box in boxes:
+            axes = {name: _ordered(counts[name], box[name]) for name in box if len(box[name]) > 1}
+            if not axes:
+                continue
+            members = {
+                tuple(given[axis] for axis in axes): label
+                for label, given in scenarios.items()
+                if all(given[name] in values for name, values in box.items())
+            }
+            unusual = {
+                name: value
+                for name in box.keys() - axes.keys()
+                for value in box[name]
+                if counts[name][value] < max(counts[name].values())
+                or (len(counts[name]) > 1 and counts[name][value] * 2 <= len(scenarios))
+            }
+            parts = [design if len(designs) > 1 else "", describe(dict(sorted(unusual.items())))]
+            found.append(Family(" ".join(filter(None, parts)), axes, members))
+    return found
+
+
+def _by_design(results: Results) -> dict[str, dict[str, dict[str, Any]]]:
+    """Every scenario of a design gets the same parameters, with values that can be hashed."""
+    given: dict[str, dict[str, Any]] = {}
+    for entry in results.study["scenarios"]:
+        given.setdefault(entry["design"], {})[entry["scenario"]] = entry["parameters"]
+    designs = {}
+    for design, scenarios in given.items():
+        names = dict.fromkeys(itertools.chain.from_iterable(scenarios.values()))
+        designs[design] = {
+            label: {name: _hashable(values.get(name, "default")) for name in names}
+            for label, values in scenarios.items()
+        }
+    return designs
+
+
+def _hashable(value: Any) -> Any:
+    return str(value) if isinstance(value, list | dict) else value
+
+
+def _counts(scenarios: dict[str, dict[str, Any]]) -> dict[str, Counter[Any]]:
+    names = next(iter(scenarios.values()))
+    return {name: Counter(given[name] for given in scenarios.values()) for name in names}
+
+
+def _ordered(known: Counter[Any], wanted: frozenset[Any]) -> list[Any]:
+    values = [value for value in known if value in wanted]
+    return sorted(values) if all(type(value) in (int, float) for value in values) else values
+
+
+def _add(boxes: list[Box], new: Box) -> None:
+    for i, box in enumerate(boxes):
+        differing = (name for name in box if box[name] != new[name])
+        if (
+            len(list(itertools.islice(differing, 2))) < 2
+            or all(new[name] <= box[name] for name in box)
+            or all(box[name] <= new[name] for name in box)
+        ):
+            del boxes[i]
+            _add(boxes, {name: box[name] | new[name] for name in box})
+            return
+    boxes.append(new)
