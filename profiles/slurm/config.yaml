@@ -20,6 +20,7 @@ executor: slurm
 retries: 4
 keep-going: true
 latency-wait: 60
+slurm-init-seconds-before-status-checks: 20
 slurm-status-command: squeue
 slurm-no-requeue: true
 slurm-jobname-prefix: dmlsweep

@@ -97,8 +97,7 @@ class Project:
         page = (Path(__file__).parents[2] / "docs/plugins.md").read_text()
         for text, name in re.findall(r"```\w+\n(# (\S+\.(?:py|yaml))\n.*?)```", page, re.DOTALL):
             (self.folder / name).write_text(text)
-        self.values = yaml.safe_load((self.folder / "mine.yaml").read_text())
-        self.edit()
+        self.edit(**yaml.safe_load((self.folder / "mine.yaml").read_text()))
 
     @property
     def results(self):

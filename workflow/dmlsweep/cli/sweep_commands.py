@@ -1,6 +1,8 @@
 """The commands that serve a sweep, and the jobs that its rules run."""
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import sys
@@ -132,6 +134,8 @@ def _register_jobs(commands: argparse._SubParsersAction) -> None:
 
 
 def _job(arguments: argparse.Namespace) -> None:
+    # Collecting numba's and matplotlib's objects at exit would cost every job a fifth of a second.
+    atexit.register(gc.freeze)
     path = arguments.path
     if arguments.rule == "pilot":
         from dmlsweep.sweep.worker import run_pilot

@@ -2,11 +2,12 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -15,37 +16,42 @@ from dmlsweep.sweep import store
 from dmlsweep.sweep.plan import fingerprint, planned_counts
 from dmlsweep.sweep.store import CellStore
 
+_MEASURED = [field for field in store.SCHEMA if field.name not in ("draw_seconds", "weights")]
+_WEIGHTS = pa.schema([*store.WEIGHT, ("fits", pa.int64())])
+
 
 def collect(results: Path, description: Mapping[str, Any]) -> dict[str, Any]:
     """Write the tables from whatever has finished, and return the content of study.json."""
-    shards, held = {}, {}
-    for folder, planned in planned_counts(description).items():
-        cell_store = CellStore.of(results, folder)
-        shards[folder] = cell_store.shards(range(planned))
-        held[folder] = cell_store.rows(range(planned), shards[folder])
-    cells = description["cells"]
-    parts = [store.combine([held[cell["folder"]]], range(cell["planned"])) for cell in cells]
-    rows = pa.concat_tables(part.table for part in parts).combine_chunks()
-    cell_of_row = np.repeat(np.arange(len(cells)), [part.table.num_rows for part in parts])
-    keys = _keys(description)
-    measured = rows.drop_columns(["draw_seconds", "weights"])
+    target = results / description["name"]
+    keys, counts = _keys(description), planned_counts(description)
+    checksums, versions, weights, missing, failed = {}, [], [], 0, 0
+    # One cell at a time, so that memory does not grow with the study.
+    with _writer(target / "replications.parquet", [*keys.schema, *_MEASURED]) as write:
+        for index, cell in enumerate(description["cells"]):
+            cell_store = CellStore.of(results, cell["folder"])
+            shards = cell_store.shards(range(counts[cell["folder"]]))
+            checksums[cell["folder"]] = [shard.checksum for shard in shards]
+            rows = cell_store.rows(range(cell["planned"]), shards)
+            own_keys = keys.slice(index, 1)
+            write(own_keys, rows.table)
+            weights.append((own_keys, _mean_weights(rows.table)))
+            versions.append(rows.versions)
+            statuses = list(rows.statuses().values())
+            missing += cell["planned"] - len(statuses)
+            failed += statuses.count("failed")
+    with _writer(target / "weights.parquet", [*keys.schema, *_WEIGHTS]) as write:
+        for own_keys, table in weights:
+            write(own_keys, table)
     study = {
         **description,
-        "partial": any(
-            pc.count_distinct(part.table["replication"]).as_py() < cell["planned"]
-            for cell, part in zip(cells, parts, strict=True)
-        ),
-        "versions": store.merge_versions(part.versions for part in parts),
+        "partial": missing > 0,
+        "versions": store.merge_versions(versions),
         "format": store.FORMAT,
-        "fingerprint": fingerprint(description, shards),
+        "fingerprint": fingerprint(description, checksums),
     }
-    target = results / description["name"]
-    _write(target / "replications.parquet", keys, cell_of_row, measured)
-    _write(target / "weights.parquet", keys, *_mean_weights(rows, cell_of_row))
     store.write_json(target / "study.json", study)
-    failed = pc.sum(pc.equal(rows["status"], "failed")).as_py()
     if failed:
-        print(f"Warning: {failed:,} rows are failures; see `dmlsweep status`.", file=sys.stderr)
+        print(f"Warning: {failed:,} replications failed; see `dmlsweep status`.", file=sys.stderr)
     return study
 
 
@@ -75,27 +81,35 @@ def _column(values: Sequence[Any]) -> pa.Array:
     return pa.array(texts, pa.string())
 
 
-def _mean_weights(rows: pa.Table, cell_of_row: np.ndarray) -> tuple[np.ndarray, pa.Table]:
-    flat = pa.Table.from_struct_array(pc.list_flatten(rows["weights"]).combine_chunks())
-    parents = pc.list_parent_indices(rows["weights"]).to_numpy()
-    grouped = (
-        flat.append_column("cell", pa.array(cell_of_row[parents]))
-        .append_column("order", pa.array(np.arange(flat.num_rows)))
-        .group_by(["cell", "nuisance", "learner"], use_threads=False)
-        .aggregate([("weight", "mean"), ("best_count", "sum"), ("order", "min")])
-        .rename_columns({"weight_mean": "weight", "best_count_sum": "best_count"})
-    )
+def _mean_weights(rows: pa.Table) -> pa.Table:
+    flat = pc.list_flatten(rows["weights"])
+    if not len(flat):
+        return _WEIGHTS.empty_table()
+    # Without threads, groups keep their order and sums their last digit.
+    grouped = pa.Table.from_struct_array(flat).group_by(["nuisance", "learner"], use_threads=False)
+    means = grouped.aggregate([("weight", "mean"), ("best_count", "sum")]).to_pylist()
     # Every fit has one heaviest learner.
-    fits = grouped.group_by(["cell", "nuisance"]).aggregate([("best_count", "sum")])
-    table = grouped.join(fits.rename_columns({"best_count_sum": "fits"}), ["cell", "nuisance"])
-    table = table.sort_by("order_min")
-    columns = ["nuisance", "learner", "weight", "best_count", "fits"]
-    return table["cell"].to_numpy(), table.select(columns)
+    fits: Counter[str] = Counter()
+    for row in means:
+        row.update(weight=row["weight_mean"], best_count=row["best_count_sum"])
+        fits[row["nuisance"]] += row["best_count"]
+    return pa.Table.from_pylist([{**row, "fits": fits[row["nuisance"]]} for row in means], _WEIGHTS)
 
 
-def _write(path: Path, keys: pa.Table, cell_of_row: np.ndarray, values: pa.Table) -> None:
-    table = keys.take(cell_of_row)
-    for name in values.column_names:
-        table = table.append_column(name, values[name])
-    with store.replacing(path) as draft, draft.open("wb") as file:
-        pq.write_table(table, file)
+@contextmanager
+def _writer(path: Path, fields: list[pa.Field]) -> Iterator[Callable[[pa.Table, pa.Table], None]]:
+    """Give a function that appends a cell's rows, each with the cell's one row of keys."""
+    schema = pa.schema(fields)
+
+    def write(keys: pa.Table, values: pa.Table) -> None:
+        if values.num_rows:
+            repeated = [pa.repeat(column[0], values.num_rows) for column in keys.columns]
+            rest = values.select(schema.names[keys.num_columns :]).columns
+            parquet.write_table(pa.Table.from_arrays([*repeated, *rest], schema=schema))
+
+    with (
+        store.replacing(path) as draft,
+        draft.open("wb") as file,
+        pq.ParquetWriter(file, schema) as parquet,
+    ):
+        yield write

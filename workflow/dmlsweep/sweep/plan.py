@@ -1,7 +1,7 @@
 """The jobs that a study still needs, given what the store holds."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from dmlsweep.errors import InputError
 from dmlsweep.sweep import cost, store
 from dmlsweep.sweep.cell import Cell, digest
 from dmlsweep.sweep.replication import PILOT_DATA_SETS
-from dmlsweep.sweep.store import CellStore, ResultFile
+from dmlsweep.sweep.store import CellStore
 from dmlsweep.sweep.study import Entry, Study
 
 MAX_JOBS = 100_000
@@ -20,10 +20,9 @@ _SHARDS_PER_CORE = 4
 _SHORTEST_LOCAL_SHARD_SECONDS = 20
 
 
-def fingerprint(description: Mapping[str, Any], shards: Mapping[str, Iterable[ResultFile]]) -> str:
-    """Stands for all that the collected tables depend on."""
-    contents = {folder: [file.checksum for file in files] for folder, files in shards.items()}
-    return digest([version("dmlsweep"), description, contents])
+def fingerprint(description: Mapping[str, Any], checksums: Mapping[str, list[int]]) -> str:
+    """Stands for all that the tables depend on. `checksums` are those of each cell's shards."""
+    return digest([version("dmlsweep"), description, checksums])
 
 
 def planned_counts(description: Mapping[str, Any]) -> dict[str, int]:
@@ -60,15 +59,16 @@ class Plan:
         self.pilots: dict[str, Job] = {}
         self.shards: dict[tuple[str, str], Job] = {}
         entries = {entry.cell.folder: entry for entry in study.entries}
-        finished, gaps = {}, []
+        checksums, gaps = {}, []
         for folder, planned in planned_counts(self.description).items():
-            finished[folder] = CellStore.of(study.results, folder).shards(range(planned))
-            gaps += self._look_up(entries[folder], store.gaps(range(planned), finished[folder]))
+            finished = CellStore.of(study.results, folder).shards(range(planned))
+            checksums[folder] = [shard.checksum for shard in finished]
+            gaps += self._look_up(entries[folder], store.gaps(range(planned), finished))
         seconds_left = sum(gap.entry.cost.seconds * len(gap.missing) for gap in gaps)
         for gap in gaps:
             self._add_shards(gap, self._shard_seconds(seconds_left, cores))
         collected = store.read_json(study.results / study.settings.name / "study.json") or {}
-        current = fingerprint(self.description, finished)
+        current = fingerprint(self.description, checksums)
         self.tables_are_current = not gaps and collected.get("fingerprint") == current
 
     @property

@@ -97,7 +97,7 @@ class Session:
             if not prefix.startswith(slurm.JOB_PREFIX):
                 executor_settings.jobname_prefix = f"{slurm.JOB_PREFIX}-{prefix}".rstrip("-")[:50]
             slurm.cancel_orphans()
-            slurm.retry_ended_jobs()
+            slurm.notice_ended_jobs()
         elif executor.common_settings.local_exec:
             os.environ[HEAD_VARIABLE] = str(os.getpid())
         self._plan.freeze()

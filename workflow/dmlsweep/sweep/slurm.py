@@ -39,20 +39,23 @@ def cancel_orphans() -> None:
         time.sleep(2)
 
 
-def retry_ended_jobs() -> None:
-    """Show the executor, as failed, two ended states in which it would wait for ever.
-
-    It expects Slurm to requeue a PREEMPTED job, and doesn't know sacct's `CANCELLED by 1000`.
-    """
+def notice_ended_jobs() -> None:
+    """Correct the executor's view of the ended jobs for which it would wait for ever."""
     import snakemake_executor_plugin_slurm as executor
 
     query = executor.query_job_status
+    seen: set[str] = set()
 
     async def corrected(*arguments: Any) -> tuple[dict[str, str] | None, float | None]:
-        states, seconds = await query(*arguments)
-        for job, state in (states or {}).items():
-            if state.startswith(("PREEMPTED", "CANCELLED")):
-                states[job] = "CANCELLED"
+        listed, seconds = await query(*arguments)
+        if listed is None:
+            return None, None
+        seen.update(listed)
+        # Slurm forgets a job minutes after its end. Snakemake retries it if it left no output.
+        states = dict.fromkeys(seen, "COMPLETED")
+        for job, state in listed.items():
+            # The executor expects a PREEMPTED job to be requeued. sacct says "CANCELLED by 1000".
+            states[job] = "CANCELLED" if state.startswith(("PREEMPTED", "CANCELLED")) else state
         return states, seconds
 
     executor.query_job_status = corrected

@@ -38,7 +38,7 @@ def _survey_cell(
     seconds = [fit + draw for fit, draw in zip(fitting, drawing, strict=True)]
     usual = [each for each, state in zip(seconds, status, strict=True) if state != "failed"]
     # The median leaves out the loading and compiling that a job's first replication pays for.
-    each = statistics.median(usual) if len(usual) >= 3 else entry.cost.seconds
+    measured = statistics.median(usual) if len(usual) >= 3 else None
     missing = entry.planned - len(index)
     return {
         "cell": entry.cell.short_id,
@@ -49,7 +49,9 @@ def _survey_cell(
         "infeasible": counts["infeasible"],
         "missing": missing,
         "spent": sum(seconds) / 3600,
-        "left": missing * each / 3600,
+        "left": missing * (measured or entry.cost.seconds) / 3600,
+        "measured_seconds": measured,
+        "modelled_seconds": entry.cost.seconds,
     }
 
 

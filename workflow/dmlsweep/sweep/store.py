@@ -28,7 +28,7 @@ from dmlsweep.sweep.user_files import content_name
 
 FORMAT = 1
 
-_WEIGHT = pa.struct(
+WEIGHT = pa.struct(
     {
         "nuisance": pa.string(),
         "learner": pa.string(),
@@ -48,7 +48,7 @@ SCHEMA = pa.schema(
         "seconds": pa.float64(),
         "learner_failures": pa.string(),
         "draw_seconds": pa.float64(),
-        "weights": pa.list_(_WEIGHT),
+        "weights": pa.list_(WEIGHT),
     }
 )
 

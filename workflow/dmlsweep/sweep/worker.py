@@ -50,7 +50,7 @@ def run_shard(shard: Path, planned: int, threads: int) -> None:
     hopeless = set(statuses.values()) == {"failed"} and _failures_alone(store) > 0
     missing = [index for index in span if hopeless or index not in statuses]
     progress = _Progress(store, cell, span, len(missing))
-    succeeded, new_failures, error = False, 0, None
+    may_work, new_failures, error = False, 0, None
     with _stop_requests() as stop_requested, using_threads(threads):
         try:
             for index in missing:
@@ -60,13 +60,14 @@ def run_shard(shard: Path, planned: int, threads: int) -> None:
                     raise KeyboardInterrupt
                 progress.add(rows)
                 _check_head()
-                succeeded = succeeded or rows[0]["status"] != "failed"
-                new_failures += not succeeded and index not in statuses
-                if not succeeded and new_failures == PATIENCE:
-                    progress.save()
-                    _stop_if_only_failing(store, error, at_least=1)
-                    succeeded = True
+                may_work = may_work or rows[0]["status"] != "failed"
+                if not may_work and index not in statuses:
+                    new_failures += 1
+                    if new_failures == PATIENCE:
+                        progress.save()
+                        _stop_if_only_failing(store, error, at_least=PATIENCE)
         finally:
+            # No signal interrupts the last save.
             stop_requested.append(0)
             progress.save()
     result = combine([progress.saved, held], span)
@@ -105,7 +106,7 @@ def _check_head() -> None:
     if HEAD_VARIABLE in os.environ:
         try:
             os.kill(int(os.environ[HEAD_VARIABLE]), 0)
-        except ProcessLookupError:
+        except OSError:
             raise KeyboardInterrupt from None
 
 
