@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from dmlsweep.report import results
+from dmlsweep.report.analysis import Analysis
+
 COLUMNS = {
     "scenario": "str",
     "estimator": "str",
@@ -77,3 +80,8 @@ def write_results(
 @pytest.fixture
 def make_results(tmp_path):
     return lambda **settings: write_results(tmp_path / "study", **settings)
+
+
+@pytest.fixture
+def analyse(make_results):
+    return lambda **settings: Analysis(results.load(make_results(**settings)))

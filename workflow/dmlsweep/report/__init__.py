@@ -12,6 +12,10 @@ def write_summary(folder: str | Path) -> None:
 
 def write_report(folder: str | Path) -> None:
     """Write figures/, tables/ and report.html into `<results>/<name>`."""
+    import numpy as np
+
     from dmlsweep.report import analysis, page, results
 
-    page.write(analysis.Analysis(results.load(Path(folder))), Path(folder))
+    # An estimate may be so large that its square overflows. Such measures are left blank.
+    with np.errstate(all="ignore"):
+        page.write(analysis.Analysis(results.load(Path(folder))), Path(folder))

@@ -41,7 +41,8 @@ def _answer(analysis: Analysis) -> Iterator[Table]:
         verdict.by_scenario(ranked),
         {"scenario": "Scenario", "best": "Lowest RMSE", "rmse": "RMSE", "coverage": "Coverage"}
         | {"within_error": "Within error", "higher_rmse": "Higher RMSE"}
-        | {"lose_coverage": "Lose coverage", "oracle_rmse": "Oracle's RMSE"},
+        | {"lose_coverage": "Lose coverage", "not_judged": "Not judged"}
+        | {"oracle_rmse": "Oracle's RMSE"},
     )
     yield Table(
         "estimators",
@@ -249,8 +250,8 @@ def _with_keys(results: Results, by_cell: pd.DataFrame) -> pd.DataFrame:
 def _time(analysis: Analysis) -> Iterator[Table]:
     # One fit gives all of an estimator's scores.
     cells = analysis.summary.drop_duplicates(["scenario", "estimator"]).dropna(subset="seconds")
-    fits = cells["replications"] + cells["failed"] + cells["infeasible"]
-    cells = cells.assign(fits=fits, total=fits * cells["seconds"])
+    spent = analysis.results.rows.groupby("cell")["seconds"].agg(fits="size", total="sum")
+    cells = cells.join(spent)
     table = cells.groupby("estimator", sort=False).agg(
         fits=("fits", "sum"),
         fastest=("seconds", "min"),
@@ -261,7 +262,7 @@ def _time(analysis: Analysis) -> Iterator[Table]:
         "time",
         "time",
         "CPU seconds per estimator",
-        "The fastest and slowest are a scenario's mean for one fit. summary.csv has every scenario's.",
+        "The fastest and slowest are a scenario's median for one fit. summary.csv has the rest.",
         table.assign(share=100 * table["total"] / table["total"].sum()).reset_index(),
         {"estimator": "Estimator", "fits": "Fits", "fastest": "Fastest", "slowest": "Slowest"}
         | {"total": "Total", "share": "Share (%)"},

@@ -1,4 +1,4 @@
-"""Performance measures and their Monte Carlo standard errors (Morris, White and Crowther, 2019)."""
+"""Performance measures and their Monte Carlo SEs (Morris, White and Crowther, 2019)."""
 
 from statistics import NormalDist
 
@@ -28,10 +28,18 @@ def summarise(results: Results, trimmed: bool) -> pd.DataFrame:
     measures = measures.replace([np.inf, -np.inf], np.nan)
     unknown = usable["theta"].isna().groupby(usable["cell"]).any()
     measures.loc[unknown, [name + end for name in _NEED_THETA for end in ("", "_mcse")]] = np.nan
-    timed = rows.groupby("cell")[["theta", "seconds"]].mean()
-    return results.cells.assign(theta=timed["theta"], trimmed=trimmed, **counts).join(
-        [measures, timed[["seconds"]]]
-    )
+    by_cell = rows.groupby("cell")
+    # The median, as a job's first replication also pays for its imports.
+    measures = measures.join(by_cell["seconds"].median(), how="outer")
+    cells = results.cells.assign(theta=by_cell["theta"].mean(), trimmed=trimmed, **counts)
+    return cells.join(measures)
+
+
+def wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A 95% interval for a proportion that keeps its width at 0 and 1."""
+    middle = count * share + Z95**2 / 2
+    reach = Z95 * np.sqrt(count * share * (1 - share) + Z95**2 / 4)
+    return (middle - reach) / (count + Z95**2), (middle + reach) / (count + Z95**2)
 
 
 def _of_estimates(kept: pd.DataFrame, usable: pd.DataFrame) -> pd.DataFrame:
@@ -71,12 +79,12 @@ def _of_estimates(kept: pd.DataFrame, usable: pd.DataFrame) -> pd.DataFrame:
 
 def _median_mcse(usable: pd.DataFrame) -> pd.Series:
     """From the order statistics around the median, so it holds for any shape of distribution."""
+    if usable.empty:
+        return pd.Series(dtype=float)
     count = usable.groupby("cell").size()
     middle = count.cumsum() - (count + 1) / 2
     # The median's rank has SD √R / 2.
     reach = np.minimum(Z95 * np.sqrt(count) / 2, (count - 1) / 2)
-    if usable.empty:
-        return reach
     low, high = np.interp(
         [middle - reach, middle + reach], np.arange(len(usable)), usable["deviation"]
     )

@@ -130,8 +130,8 @@ def compare(results: Results, summary: pd.DataFrame) -> pd.DataFrame:
 
 def _beside(row: dict[str, Any], cell: Any) -> dict[str, Any]:
     ours = {name: getattr(cell, name) for name in ("estimator", "score", "label", "replications")}
-    if cell.replications < 2:
-        return ours | {"verdict": LEFT_OUT, "reason": "the study has fewer than two estimates"}
+    if cell.replications < 2 or not np.isfinite(cell.bias + cell.bias_mcse):
+        return ours | {"verdict": LEFT_OUT, "reason": "the study has too few usable estimates"}
     count, sd = row["replications"], row.get("sd", cell.sd)
     theirs = row.get("rejection", np.nan)
     # Pooled, so that a rate of exactly 0 or 1 on one side does not make the error vanish.

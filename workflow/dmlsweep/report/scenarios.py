@@ -86,8 +86,7 @@ def families(results: Results) -> list[Family]:
                 name: value
                 for name in box.keys() - axes.keys()
                 for value in box[name]
-                if counts[name][value] < max(counts[name].values())
-                or (len(counts[name]) > 1 and counts[name][value] * 2 <= len(scenarios))
+                if sum(count >= counts[name][value] for count in counts[name].values()) > 1
             }
             parts = [design if len(designs) > 1 else "", describe(dict(sorted(unusual.items())))]
             found.append(Family(" ".join(filter(None, parts)), axes, members))

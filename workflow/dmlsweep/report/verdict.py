@@ -48,12 +48,13 @@ def standings(results: Results, summary: pd.DataFrame) -> pd.DataFrame:
     keeps = bdtr(covered, tried, 0.95) >= 0.025
     rivals = summary["replications"].mask(summary["oracle"], 0)
     needed = rivals.groupby(summary["scenario"]).transform("max").clip(2, FEWEST)
-    judged = (summary["replications"] >= 2) & (tried >= needed) & summary["coverage"].notna()
+    measured = summary[["rmse", "coverage"]].notna().all(axis=1)
+    judged = (summary["replications"] >= 2) & (tried >= needed) & measured
     standing = np.select(
         [summary["oracle"], ~judged, ~keeps], [LIMIT, UNJUDGED, UNDERCOVERS], BEHIND
     ).astype(object)
     gaps = [Difference()] * len(summary)
-    counts = summary["replications"].to_numpy()
+    counts, mse = summary["replications"].to_numpy(), summary["mse"].to_numpy()
     for scenario in results.parameters:
         cells = results.cells_of(scenario)
         candidates = sorted(cells[standing[cells] == BEHIND], key=lambda cell: -counts[cell])
@@ -67,7 +68,9 @@ def standings(results: Results, summary: pd.DataFrame) -> pd.DataFrame:
                 leader = cell
         for cell in cells[cells != leader]:
             gaps[cell] = paired(results, cell, leader, 2)
-            if standing[cell] == BEHIND and not gaps[cell].clearly_positive:
+            # One wild estimate gives t = 1 however large it is, but twice the RMSE is no tie.
+            wild = gaps[cell].pairs >= FEWEST and gaps[cell].mean > 3 * mse[leader]
+            if standing[cell] == BEHIND and not (gaps[cell].clearly_positive or wild):
                 standing[cell] = TIED
         standing[leader] = BEST
     pairs, gap, mcse = zip(*gaps, strict=True)
@@ -105,6 +108,7 @@ def _answer(cells: list[Any]) -> dict[str, Any]:
         "within_error": ", ".join(f"{cell.label} [{cell.rmse:.3g}]" for cell in having(TIED)),
         "higher_rmse": ", ".join(cell.label for cell in having(BEHIND)),
         "lose_coverage": ", ".join(cell.label for cell in having(UNDERCOVERS)),
+        "not_judged": ", ".join(cell.label for cell in having(UNJUDGED)),
         "oracle_rmse": pd.Series([cell.rmse for cell in having(LIMIT)], dtype=float).min(),
     }
 

@@ -171,12 +171,8 @@ def zips(results: Results, cells: list[Any]) -> Sheet:
         # A few hundred intervals, evenly spaced by rank, fill the panel.
         order = order[np.linspace(0, len(order) - 1, min(len(order), 300)).round().astype(int)]
         intervals.append((middle[order], Z95 * se[order]))
-    window = _window(
-        [
-            np.r_[middle - reach, middle + reach] * 0.5 + np.tile(middle, 2) * 0.5
-            for middle, reach in intervals
-        ]
-    )
+    # The ends of the intervals spread about twice as far as `_window` should reach.
+    window = _window([np.r_[middle - reach / 2, middle + reach / 2] for middle, reach in intervals])
     for i, (cell, (middle, reach)) in enumerate(zip(cells, intervals, strict=True)):
         row, column = divmod(i, columns)
         xlabel = "Interval − true effect" if i + columns >= len(cells) else ""

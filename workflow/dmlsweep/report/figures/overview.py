@@ -6,7 +6,7 @@ import pandas as pd
 from dmlsweep.report import published
 from dmlsweep.report.figures.sheet import CHARACTER, Sheet
 from dmlsweep.report.figures.style import GUIDE, Look, handle, shorten
-from dmlsweep.report.measures import Z95
+from dmlsweep.report.measures import Z95, wilson
 from dmlsweep.report.verdict import UNDERCOVERS
 
 
@@ -35,7 +35,7 @@ def coverage(ranked: pd.DataFrame, looks: dict[str, Look]) -> Sheet:
         if i % 2:
             axes.axhspan(i - 0.5, i + 0.5, color="#F2F2F2", linewidth=0, zorder=0)
         if len(cells) <= 4:
-            axes.hlines(y, *_wilson(x, cells["replications"].to_numpy()), look.color, linewidth=0.8)
+            axes.hlines(y, *wilson(x, cells["replications"].to_numpy()), look.color, linewidth=0.8)
         loses = (cells["standing"] == UNDERCOVERS).to_numpy()
         for kept, fill in ((~loses, look.color), (loses, "white")):
             axes.plot(x[kept], y[kept], look.marker, color=look.color, mfc=fill, clip_on=False)
@@ -44,13 +44,6 @@ def coverage(ranked: pd.DataFrame, looks: dict[str, Look]) -> Sheet:
     axes.set(xlim=(max(-0.02, min(0.85, axes.get_xlim()[0])), 1.01), ylim=(len(names) - 0.5, -0.5))
     axes.set_yticks(range(len(names)), names)
     return sheet
-
-
-def _wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A 95% interval for a proportion that keeps its width at 0 and 1."""
-    middle = count * share + Z95**2 / 2
-    reach = Z95 * np.sqrt(count * share * (1 - share) + Z95**2 / 4)
-    return (middle - reach) / (count + Z95**2), (middle + reach) / (count + Z95**2)
 
 
 def reproduction(compared: pd.DataFrame, looks: dict[str, Look]) -> Sheet:

@@ -18,8 +18,8 @@ from dmlsweep.report.scenarios import Family, describe
 GROUP, PANELS = 6, 6
 SWEPT = ("bias", "median_bias", "sd", "rejection")
 _BANDS = (
-    "Bands and bars are 95% Monte Carlo intervals. Oracles are grey and dashed. A triangle at "
-    "the edge is a value off the scale; a cross is a cell without an estimate."
+    "Bands and bars are 95% Monte Carlo intervals. Each panel has its own scale; a triangle at its "
+    "edge is a value beyond it. Oracles are grey and dashed."
 )
 
 
@@ -49,7 +49,7 @@ OUTLIERS = Kind("outliers", "Outliers", "The cells with the most extreme estimat
 ZIP = Kind(
     "zip",
     "Zip plots",
-    "Each line is one replication's interval. With 95% coverage, the misses start at the dashed line.",
+    "Each line is a replication's interval. With 95% coverage, misses start at the dashed line.",
     4,
 )
 PREFIXES = Kind("replications", "How many replications suffice", _BANDS, 2)
@@ -69,6 +69,10 @@ class Plot(NamedTuple):
 
 def _joined(*parts: str) -> str:
     return ", ".join(filter(None, parts))
+
+
+def _qualified(subject: str, *details: str) -> str:
+    return f"{subject} ({_joined(*details)})" if any(details) else subject
 
 
 def _chunks(items: list[Any], size: int) -> list[list[Any]]:
@@ -180,7 +184,7 @@ class Plan:
                 else:
                     layouts = _chunks([("", fixed, group) for group in groups], 4)
                 for part, columns in _parts(layouts):
-                    subject = _joined(axis, family.name, describe(fixed), score, part)
+                    subject = _qualified(axis, family.name, describe(fixed), score, part)
                     draw = partial(self._trend, family, axis, columns)
                     yield Plot(SWEEP, "Measures against", subject, partial(draw, False))
                     if axis == swept[0] and axis in numeric and len(groups) == 1:
@@ -212,7 +216,9 @@ class Plan:
 
         for fixed in family.slices(down, across):
             for part, group in _numbered(labels, GROUP):
-                subject = _joined(f"{down} and {across}", family.name, describe(fixed), score, part)
+                subject = _qualified(
+                    f"{down} and {across}", family.name, describe(fixed), score, part
+                )
                 yield Plot(HEAT_MAP, "Measures by", subject, partial(draw, fixed, group))
 
     def _histograms(self, family: Family, score: str, labels: list[str]) -> Iterator[Plot]:

@@ -14,7 +14,7 @@ from PIL import Image
 
 from dmlsweep.report.figures.style import wrap
 
-DPI = 200
+DPI = 160
 NARROWEST = 5.0
 _TITLE = 0.4
 # The width of an average character of a label, and the height of a line of a legend.
@@ -56,11 +56,11 @@ class Sheet:
     def axes(self, row: int, column: int, xlabel: str = "", ylabel: str = "") -> Axes:
         (x, y), (width, height) = self.corner(row, column), self.panel
         axes = self.place(x, y, width, height)
-        for axis, label, where in (
-            (axes.xaxis, xlabel, (0.5, -0.22 / height)),
-            (axes.yaxis, ylabel, (-min(0.48, self.left - 0.3) / width, 0.5)),
+        for axis, label, inches, where in (
+            (axes.xaxis, xlabel, width, (0.5, -0.22 / height)),
+            (axes.yaxis, ylabel, height, (-min(0.48, self.left - 0.3) / width, 0.5)),
         ):
-            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(9 if inches > 3 else 5, steps=[1, 2, 5, 10]))
             axis.set_label_text(label)
             axis.set_label_coords(*where)
         return axes
@@ -87,15 +87,5 @@ class Sheet:
             self.figure.text(*corner, partial, color="#B00020", size=7, ha="right", va="bottom")
         canvas = FigureCanvasAgg(self.figure)
         canvas.draw()
-        _write_png(np.asarray(canvas.buffer_rgba()), path)
+        Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(path, dpi=(DPI, DPI))
         self.figure.savefig(path.with_suffix(".pdf"), metadata={"CreationDate": None})
-
-
-def _write_png(pixels: np.ndarray, path: Path) -> None:
-    """With a palette: a third of the bytes and of the time, as the page holds every figure."""
-    image = Image.fromarray(pixels).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
-    # The palette holds averages, which would leave the paper slightly grey.
-    palette = np.reshape(image.getpalette() or [], (-1, 3))
-    palette[palette.min(axis=1) >= 250] = 255
-    image.putpalette(palette.ravel().tolist())
-    image.save(path, dpi=(DPI, DPI))

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.lines import Line2D
 
-# From the colour-blind-safe schemes of Okabe and Ito, and of Paul Tol.
-COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #882255 #999933 #332288".split()  # noqa: SIM905
-GREYS = ["#000000", "#555555", "#888888", "#AAAAAA"]
-# Seven markers and nine colours give 63 distinct pairs. Triangles mark values off the scale.
+OKABE_ITO = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
+TOL_MUTED = ["#882255", "#999933", "#332288", "#44AA99", "#DDCC77", "#CC6677"]
+# Both schemes are colour-blind-safe, and a panel's six estimators usually come from one.
+COLOURS = OKABE_ITO + TOL_MUTED
+GREYS = ["#000000", "#555555", "#777777", "#999999"]
+# Seven markers and twelve colours give 84 distinct pairs. Triangles mark values off the scale.
 MARKERS = "osDPXph"
 GUIDE: dict[str, Any] = {"color": "#777777", "linewidth": 0.6, "zorder": 1}
 DEVIATION = "Estimate − true effect"
@@ -31,7 +33,7 @@ RC: dict[Any, Any] = {
     "xtick.major.pad": 2,
     "ytick.major.pad": 2,
     "lines.linewidth": 1.1,
-    "lines.markersize": 3.2,
+    "lines.markersize": 3.5,
     "lines.markeredgewidth": 0.6,
     "legend.frameon": False,
     "legend.fontsize": 7.5,

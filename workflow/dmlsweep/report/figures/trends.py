@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 
 from dmlsweep.report.figures.sheet import CHARACTER, LINE, Sheet
 from dmlsweep.report.figures.style import GUIDE, Look, brief, handle, shorten, wrap
-from dmlsweep.report.measures import Z95
+from dmlsweep.report.measures import Z95, wilson
 from dmlsweep.report.scenarios import value_text
 
 NAMES = {
@@ -20,6 +20,7 @@ NAMES = {
     "sd": "SD",
     "rejection": "Rejection rate",
 }
+_TARGETS = {"bias": 0, "median_bias": 0, "rejection": 0.05}
 # For each estimator, its row of the summary at each value of the axis; blank where it has none.
 Lines = dict[str, pd.DataFrame]
 
@@ -45,7 +46,7 @@ def lines(
         len(columns),
         (max(1.75 if shared else 2.2, 0.3 * min(len(values), 20) * text), 1.25),
         top=0.3 if shared else stacked + 0.15,
-        bottom=0.58 + 0.04 * longest,
+        bottom=0.55 + 0.028 * longest,
         legend=[*(keys[0] if shared else []), *marks],
     )
     for column, (title, part) in enumerate(columns):
@@ -104,13 +105,20 @@ def _ticks(axis: Axis, x: np.ndarray, values: list[Any], inches: float, slanted:
 
 def _reach(values: np.ndarray, sd: np.ndarray, measure: str) -> float:
     """The size beyond which a value would flatten the others, and is put at the edge instead."""
-    if measure == "rejection" or not np.isfinite(values).any():
+    sizes = np.sort(np.abs(values[np.isfinite(values)]))
+    if measure == "rejection" or not sizes.any():
         return np.inf
-    usual = np.nanquantile(np.abs(values), 0.75, method="lower")
-    if measure in ("sd", "variance"):
-        return float(usual * (4 if measure == "sd" else 16)) or np.inf
-    noise = np.nanmedian(sd) if np.isfinite(sd).any() else 0
-    return float(max(6 * usual, 3 * noise)) or np.inf
+    usual, power = sizes[(len(sizes) - 1) * 3 // 4], 2 if measure == "variance" else 1
+    reach = usual * 4**power
+    if measure.endswith("bias"):
+        reach = max(10 * usual, 3 * _median(sd))
+    # A steady rise is a trend, however far it goes. Only a jump is wild.
+    jumps = (sizes[1:] > reach) & (sizes[1:] > 2.5**power * sizes[:-1]) & (sizes[:-1] > 0)
+    return sizes[:-1][jumps].min(initial=np.inf)
+
+
+def _median(values: np.ndarray) -> float:
+    return float(np.nanmedian(values)) if np.isfinite(values).any() else 0
 
 
 def _stack(part: Lines, column: str) -> np.ndarray:
@@ -123,32 +131,32 @@ def _panel(
     y, band = _stack(part, measure), Z95 * _stack(part, f"{measure}_mcse")
     wild = np.abs(y) > _reach(y, _stack(part, "sd"), measure)
     tame = np.where(wild, np.nan, y)
-    target = 0.05 if measure == "rejection" else 0
-    margin = np.nanmedian(band) if np.isfinite(band).any() else 0
-    low = np.nanmin(tame - margin, initial=target)
-    high = np.nanmax(tame + margin, initial=2 * target)
+    lowers, uppers = tame - band, tame + band
     if measure == "rejection":
-        low, high = 0, min(high, 1)
-    elif measure in ("sd", "variance"):
-        low = 0
-    span = (high - low) or 1
-    low -= span * (0.16 if (wild & (y < 0)).any() else 0.06)
-    high += span * (0.16 if (wild & (y > 0)).any() else 0.06)
+        lowers, uppers = wilson(y, _stack(part, "replications"))
+        ends = np.r_[0, 0.1, uppers.ravel()]
+    else:
+        # A wild estimate's wide band may run off the panel.
+        margin = np.fmin(band, 2 * _median(band)).ravel()
+        ends = np.r_[tame.ravel() - margin, tame.ravel() + margin]
+        ends = np.r_[ends, 0] if measure.endswith("bias") else ends.clip(0)
+    low, high = (np.nanmin(ends), np.nanmax(ends)) if np.isfinite(ends).any() else (0, 1)
+    span = (high - low) or high or 1
+    low -= span * (0.2 if (wild & (y < 0)).any() else 0.06)
+    high += span * (0.2 if (wild & (y > 0)).any() else 0.06)
     edge = 0.5 / (len(x) - 1) if text else 0.05
     axes.set(xlim=(-edge, 1 + edge), ylim=(low, high))
-    if measure not in ("sd", "variance"):
-        axes.plot([-1, 2], [target, target], **GUIDE)
+    if measure in _TARGETS:
+        axes.plot([-1, 2], [_TARGETS[measure]] * 2, **GUIDE)
     for i, (label, rows) in enumerate(part.items()):
-        look, lower, upper = looks[label], tame[i] - band[i], tame[i] + band[i]
-        if measure == "rejection":
-            lower, upper = lower.clip(0, 1), upper.clip(0, 1)
+        look, lower, upper = looks[label], lowers[i], uppers[i]
         if text:
             at = x + 1.4 * edge * ((i + 0.5) / len(part) - 0.5)
             axes.vlines(at, lower, upper, color=look.color, linewidth=0.8)
             axes.plot(at, tame[i], **look._replace(linestyle="")._asdict())
         else:
             at = x
-            axes.fill_between(at, lower, upper, color=look.color, alpha=0.15, linewidth=0)
+            axes.fill_between(at, lower, upper, color=look.color, alpha=0.13, linewidth=0)
             axes.plot(at, tame[i], **look._asdict())
         for marker, where, level in (
             ("^", wild[i] & (y[i] > 0), high),
@@ -162,13 +170,13 @@ def _panel(
                 )
         if wild[i].any():
             worst = np.nanargmax(np.abs(y[i]))
-            up, late = y[i, worst] > 0, at[worst] > 0.7
+            up = y[i, worst] > 0
             axes.annotate(
                 brief(y[i, worst]),
                 (at[worst], high if up else low),
-                (-4 if late else 4, -3 if up else 4),
+                (0, -7 if up else 6),
                 textcoords="offset points",
-                ha="right" if late else "left",
+                ha="center",
                 va="center",
                 size=6,
                 color=look.color,
@@ -220,8 +228,9 @@ def heat_maps(part: Lines, across: tuple[str, list[Any]], down: tuple[str, list[
 
 def _write_values(axes: Axes, grid: np.ndarray, top: float) -> None:
     for (i, j), value in np.ndenumerate(grid):
-        plain = 0.03 <= top < 10 and abs(value) < 10
-        text = "–" if np.isnan(value) else f"{value:z.2f}" if plain else brief(value)
+        text = "–" if np.isnan(value) else brief(value)
+        if abs(value) < 1 and top >= 0.005:
+            text = f"{value:z.{2 if top > 0.5 else 3}f}".replace("0.", ".")
         colour = "white" if abs(value) > 0.6 * top else "black"
         axes.text(
             j + 0.5,

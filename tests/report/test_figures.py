@@ -1,0 +1,79 @@
+import numpy as np
+
+from dmlsweep.report.figures import plan
+from dmlsweep.report.files import safe_names
+
+DESIGN = {"design": "mine.py:make"}
+
+
+def plots(analysis, kind):
+    return [plot for plot in plan.Plan(analysis).plots() if plot.kind == kind]
+
+
+def test_entries_that_form_one_grid_are_joined(analyse):
+    grids = [{"n": [1, 2], "p": [3, 4]}, {"n": 1, "p": 5}, {"n": 2, "p": 5, "replications": 3}]
+    (family,) = analyse(grids=[DESIGN | grid for grid in grids], replications=5).families
+    assert family.axes == {"n": [1, 2], "p": [3, 4, 5]}
+    assert len(family.scenarios) == 6
+
+
+def test_sweeps_through_one_default_stay_apart_and_leave_out_its_extras(analyse):
+    grids = [
+        DESIGN | {"n": 2, "kind": "a", "estimators": ["a", "extra"]},
+        DESIGN | {"n": [3, 1, 2], "kind": "a"},
+        DESIGN | {"n": 2, "kind": ["b", "a"]},
+    ]
+    sweeps = plots(analyse(grids=grids, replications=5), plan.SWEEP)
+    assert sorted(plot.subject for plot in sweeps) == ["kind", "n"]
+    for plot in sweeps:
+        (legend,) = plot.draw().figure.legends
+        assert [text.get_text().strip() for text in legend.get_texts()] == ["a"]
+
+
+def test_a_wild_cell_does_not_flatten_the_rest_and_an_infeasible_one_is_marked(analyse):
+    def draw(parameters, name, shared, rng):
+        if name == "e0" and parameters["k"] == 4:
+            return {"estimate": shared * np.nan, "status": "infeasible"}
+        shift = 500 if name == "e0" and parameters["k"] == 3 else parameters["k"] / 10
+        return {"estimate": 0.5 + shift + (shared - shared.mean()) / 10, "se": 0.1}
+
+    names = [f"e{i}" for i in range(15)]
+    analysis = analyse(grids=[DESIGN | {"k": [1, 2, 3, 4]}], estimators=names, draw=draw)
+    (sweep,) = plots(analysis, plan.SWEEP)
+    figure = sweep.draw().figure
+    bias = figure.axes[0]
+    assert len(figure.axes) == 4 * 3
+    assert 0.4 < bias.get_ylim()[1] < 0.6
+    assert [text.get_text() for text in bias.texts] == ["500"]
+    assert {"^", "x"} <= {line.get_marker() for line in bias.lines}
+    np.testing.assert_allclose(bias.lines[1].get_ydata(), [0.1, 0.2, np.nan, np.nan])
+
+
+def test_a_heat_map_puts_each_scenario_in_its_place(analyse):
+    def draw(parameters, name, shared, rng):
+        return {"estimate": 0.5 + 10 * parameters["a"] + parameters["b"] + 0 * shared}
+
+    analysis = analyse(grids=[DESIGN | {"a": [2, 1], "b": [1, 2, 3]}], draw=draw, replications=3)
+    axes = plots(analysis, plan.HEAT_MAP)[0].draw().figure.axes[0]
+    assert axes.get_ylabel() == "a"
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["1", "2"]
+    assert axes.collections[0].get_array().tolist() == [[11, 12, 13], [21, 22, 23]]
+
+
+def test_histograms_come_raw_and_trimmed_for_each_p_and_score(analyse):
+    listed = [{"method": "dsl", "score": ["s", "t"]}, "oracle-ols"]
+    analysis = analyse(grids=[DESIGN | {"n": [1, 2], "p": [3, 4]}], estimators=listed)
+    assert {plot.subject for plot in plots(analysis, plan.HISTOGRAM)} == {
+        f"p={p}, {score}{version}"
+        for p in (3, 4)
+        for score in "st"
+        for version in ("", ", trimmed")
+    }
+    looks = plan.Plan(analysis).looks
+    assert looks["dsl (s)"].color == looks["dsl (t)"].color != looks["oracle-ols"].color
+
+
+def test_file_names_are_plain_and_distinct():
+    names = safe_names(["a ../B", "a b", "A;b", "a b 2", "a " + "x" * 999])
+    assert names[:4] == ["a-b", "a-b_2", "a-b_3", "a-b-2"]
+    assert len(names[4]) < 200
