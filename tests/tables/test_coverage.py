@@ -30,9 +30,22 @@ def with_gaps(rng):
     return frame.assign(a=frame.a.mask(rng.random(len(frame)) < 0.2))
 
 
+def uneven_trial(rng):
+    """40 clusters of very different sizes, each treated or not as a whole."""
+    site = np.arange(40).repeat(np.ceil(rng.lognormal(1.7, 0.8, 40)).astype(int))
+    shared, own = rng.normal(size=(3, 40))[:, site], rng.normal(size=(3, len(site)))
+    a, b = shared[0], own[0]
+    d = a + shared[1] > 0
+    y = THETA * d + 0.5 * a + b + 0.5 * shared[2] + own[2]
+    return Data(y, d, np.column_stack([a, b, own[1]]), clusters=site)
+
+
 CASES = {
+    "no clusters or gaps": lambda rng: Data.from_frame(table(rng), exclude=["site"]),
+    "100 clusters": lambda rng: Data.from_frame(table(rng, 3), cluster="site"),
     "30 clusters": lambda rng: Data.from_frame(table(rng, 10), cluster="site"),
     "12 clusters": lambda rng: Data.from_frame(table(rng, 25), cluster="site"),
+    "40 uneven clusters": uneven_trial,
     "complete rows": lambda rng: Data.from_frame(with_gaps(rng)),
     "imputed": lambda rng: Data.from_frame(with_gaps(rng), missing="impute", imputations=5),
     "30 clusters, ignored": lambda rng: Data.from_frame(table(rng, 10), exclude=["site"]),
@@ -54,6 +67,8 @@ def coverage(case, method, replications):
         ("30 clusters", "naive-ols"),
         ("30 clusters", "dml-lasso"),
         ("12 clusters", "naive-ols"),
+        ("12 clusters", "dml-lasso"),
+        ("40 uneven clusters", "dml-lasso"),
         ("complete rows", "naive-ols"),
         ("imputed", "naive-ols"),
     ],

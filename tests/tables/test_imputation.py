@@ -4,7 +4,7 @@ import pytest
 import dmlsweep
 from dmlsweep import Data, Estimate, InputError
 from dmlsweep.tables.imputation import complete
-from dmlsweep.tables.pooling import pool
+from dmlsweep.tables.inference import pool
 
 
 @pytest.fixture
@@ -43,11 +43,12 @@ def test_a_control_with_few_values_cannot_be_imputed(frame):
 def test_rubins_rules_on_a_worked_example():
     fits = [Estimate(value, 2.0) for value in (1.0, 2.0, 3.0)]
     # Within 4, between 1, so the total is 4 + 4/3, of which a quarter is due to the gaps.
-    pooled = pool(fits, np.inf)
+    pooled = pool(fits)
     assert (pooled.estimate, pooled.se**2) == pytest.approx((2, 16 / 3))
     assert pooled.degrees_of_freedom == pytest.approx(2 / 0.25**2)
     observed = 11 / 13 * 10 * 0.75
-    assert pool(fits, 10).degrees_of_freedom == pytest.approx(1 / (1 / 32 + 1 / observed))
+    fits = [Estimate(value, 2.0, degrees_of_freedom=10) for value in (1.0, 2.0, 3.0)]
+    assert pool(fits).degrees_of_freedom == pytest.approx(1 / (1 / 32 + 1 / observed))
 
 
 @pytest.mark.parametrize("form", [np.positive, np.square, np.sign])

@@ -1,6 +1,5 @@
 """The two functions that most Python users need."""
 
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +10,7 @@ from dmlsweep.data import Data
 from dmlsweep.errors import InputError
 from dmlsweep.parallel import parallel_map, using_threads
 from dmlsweep.result import Estimate
-from dmlsweep.tables import checks, imputation, pooling
+from dmlsweep.tables import checks, imputation, inference
 
 
 def simulate(design: str, *, seed: int | None = None, **parameters: Any) -> Data:
@@ -37,10 +36,12 @@ def estimate(
         raise InputError(f"threads must be a whole number from 1, not {threads!r}")
     resolved = estimators.resolve(method, options)
     rng = _generator(seed)
-    freedom = np.inf if data.clusters is None else float(data.clusters.max())
 
-    def fit_completed(stream: np.random.Generator) -> Estimate:
-        return estimators.run(method, imputation.complete(data, stream), stream, resolved)
+    def fit(stream: np.random.Generator) -> Estimate:
+        complete = imputation.complete(data, stream) if data.imputations else data
+        return inference.with_cluster_freedom(
+            estimators.run(method, complete, stream, resolved), data.clusters
+        )
 
     with using_threads(threads):
         # A table was checked when it was coded.
@@ -48,8 +49,8 @@ def estimate(
             checks.refuse_few_clusters(data)
             checks.refuse_reproduced(data)
         if data.imputations:
-            return pooling.pool(parallel_map(fit_completed, rng.spawn(data.imputations)), freedom)
-        return _with_freedom(estimators.run(method, data, rng, resolved), freedom)
+            return inference.pool(parallel_map(fit, rng.spawn(data.imputations)))
+        return fit(rng)
 
 
 def _generator(seed: int | None) -> np.random.Generator:
@@ -57,11 +58,3 @@ def _generator(seed: int | None) -> np.random.Generator:
         return np.random.default_rng(seed)
     except (TypeError, ValueError):
         raise InputError(f"the seed must be a whole number from 0, not {seed!r}") from None
-
-
-def _with_freedom(fit: Estimate, freedom: float) -> Estimate:
-    return replace(
-        fit,
-        degrees_of_freedom=min(fit.degrees_of_freedom, freedom),
-        other_scores=tuple(_with_freedom(other, freedom) for other in fit.other_scores),
-    )

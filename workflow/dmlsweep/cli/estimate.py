@@ -49,7 +49,11 @@ def run(arguments: Namespace) -> int:
             scores = (fits[method], *fits[method].other_scores)
             results += [records.of_fit(fit, data, about) for fit in scores]
     if fits:
-        print(json.dumps(results, indent=2) if arguments.json else readout.text(data, results))
+        print(
+            json.dumps(results, indent=2, default=str)
+            if arguments.json
+            else readout.text(data, results)
+        )
     for method, refusal in refusals.items():
         print(f"dmlsweep: {method}: {refusal}", file=sys.stderr)
     if fits and arguments.residuals:
@@ -79,6 +83,8 @@ def _plan(methods: Sequence[str], settings: Mapping[str, Any]) -> Plan:
     """Give each setting to the built-in methods that have it, or else to the plug-ins."""
     plan: Plan = {method: {} for method in methods}
     for key, value in settings.items():
+        if key in ("seed", "threads", "method"):
+            raise InputError(f"give {key} as --{key}, not with --set")
         takers = [method for method in plan if _takes(method, key)]
         takers = takers or list(filter(plugins.is_reference, plan))
         # Asking a method that draws no split to repeat it is harmless.

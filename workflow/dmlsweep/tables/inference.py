@@ -1,7 +1,8 @@
-"""One estimate from the fits to several imputations, by Rubin's rules."""
+"""Intervals that allow for few clusters, and for imputed values."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,26 @@ import numpy as np
 from dmlsweep.result import Estimate
 
 
-def pool(fits: Sequence[Estimate], complete_freedom: float) -> Estimate:
-    """`complete_freedom` is the degrees of freedom that data without gaps would have."""
+def with_cluster_freedom(fit: Estimate, clusters: np.ndarray | None) -> Estimate:
+    """G − 1 degrees of freedom for G clusters, and fewer for a cross-fitted estimate.
+
+    Its sandwich error ignores each cluster's leverage and the noise in the learners' fits, both of
+    order 1/G. A third of the effective number of clusters makes up for them in simulations.
+    """
+    if clusters is None:
+        return fit
+    freedom = min(fit.degrees_of_freedom, float(clusters.max()))
+    if "treatment" in fit.residuals:
+        sizes = np.bincount(clusters, np.mean(np.atleast_2d(fit.residuals["treatment"]) ** 2, 0))
+        effective = float(sizes.sum() ** 2 / (sizes @ sizes))
+        freedom = min(freedom, max(effective / 3, 2))
+    others = tuple(with_cluster_freedom(other, clusters) for other in fit.other_scores)
+    return replace(fit, degrees_of_freedom=freedom, other_scores=others)
+
+
+def pool(fits: Sequence[Estimate]) -> Estimate:
+    """One estimate from the fits to several imputations, by Rubin's rules."""
+    complete_freedom = float(np.mean([fit.degrees_of_freedom for fit in fits]))
     count, first = len(fits), fits[0]
     estimates = np.array([fit.estimate for fit in fits])
     between = (1 + 1 / count) * estimates.var(ddof=1)
@@ -34,8 +53,7 @@ def pool(fits: Sequence[Estimate], complete_freedom: float) -> Estimate:
         split_estimates=tuple(value for fit in fits for value in fit.split_estimates),
         selected={name: _majority([fit.selected[name] for fit in fits]) for name in first.selected},
         other_scores=tuple(
-            pool(same_score, complete_freedom)
-            for same_score in zip(*(fit.other_scores for fit in fits), strict=True)
+            pool(same_score) for same_score in zip(*(fit.other_scores for fit in fits), strict=True)
         ),
         degrees_of_freedom=_freedom(between / total, count, complete_freedom),
     )
