@@ -24,7 +24,7 @@ def test_sweeps_through_one_default_stay_apart_and_leave_out_its_extras(analyse)
         DESIGN | {"n": 2, "kind": ["b", "a"]},
     ]
     sweeps = plots(analyse(grids=grids, replications=5), plan.SWEEP)
-    assert sorted(plot.subject for plot in sweeps) == ["kind", "n"]
+    assert sorted(plot.subject for plot in sweeps) == ["kind (n=2)", "n (kind=a)"]
     for plot in sweeps:
         (legend,) = plot.draw().figure.legends
         assert [text.get_text().strip() for text in legend.get_texts()] == ["a"]

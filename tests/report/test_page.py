@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from dmlsweep.report import figures, tables, write_report, write_summary
+from dmlsweep.report import figures, latex, write_report, write_summary
 from dmlsweep.report.figures import plan
 
 NAMES = [
@@ -108,7 +108,7 @@ def test_the_page_works_in_chromium(awkward, tmp_path):
 
 
 def test_latex_escapes_every_special_character():
-    assert tables.latex_text("[a_b] 5% & $x^2$ #{~}\n\\y --") == (
+    assert latex.escape("[a_b] 5% & $x^2$ #{~}\n\\y --") == (
         r"{[}a\_b{]} 5\% \& \$x\textasciicircum{}2\$ \#\{\textasciitilde{}\} \textbackslash{}y -{}-"
     )
 
@@ -118,7 +118,7 @@ def test_latex_tables_compile(awkward, without_figures):
         pytest.skip("no pdflatex on PATH")
     write_report(awkward)
     inputs = "".join(rf"\input{{tables/{path.name}}}" for path in awkward.glob("tables/*.tex"))
-    preamble = r"\documentclass{article}\usepackage{booktabs,longtable}"
+    preamble = r"\documentclass{article}\usepackage{array,booktabs,longtable,lscape}"
     preamble += r"\DeclareUnicodeCharacter{53CC}{?}"
     (awkward / "paper.tex").write_text(rf"{preamble}\begin{{document}}{inputs}\end{{document}}")
     command = [pdflatex, "-halt-on-error", "-interaction=nonstopmode", "paper"]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dmlsweep.report import contents, figures, tables, verdict
+from dmlsweep.report import contents, figures, latex, verdict
 from dmlsweep.report.analysis import Analysis
-from dmlsweep.report.files import prepare, replacing
+from dmlsweep.report.files import prepare, replacing, write_csv
 
 # A browser is slow to sort more. The CSV and LaTeX files hold every row.
 MOST_ROWS = 2000
@@ -27,7 +27,9 @@ def write(analysis: Analysis, folder: Path) -> None:
     made = [(table, table.rows(analysis.titles)) for table in contents.tables(analysis)]
     prepare(folder / "tables", [table.name + end for table, _ in made for end in (".csv", ".tex")])
     for table, rows in made:
-        tables.write(table, rows, analysis.partial, folder / "tables")
+        path = folder / "tables" / f"{table.name}.csv"
+        write_csv(table.data, path)
+        path.with_suffix(".tex").write_text(latex.render(table, rows, analysis.partial), "utf-8")
     drawn, omitted = figures.write(analysis, folder / "figures")
     environment = Environment(
         loader=PackageLoader(__package__, "."),

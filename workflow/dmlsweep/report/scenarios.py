@@ -13,7 +13,7 @@ Box = dict[str, frozenset[Any]]
 
 @dataclass(frozen=True)
 class Family:
-    """Scenarios of one design that fill a grid. `name` tells it from the study's others."""
+    """Scenarios of one design that fill a grid. `name` is what their titles have in common."""
 
     name: str
     axes: dict[str, list[Any]]
@@ -41,32 +41,17 @@ def value_text(value: Any) -> str:
 
 
 def titles(results: Results) -> dict[str, str]:
-    """Each scenario by what sets it apart. Where much varies, the usual values go unsaid."""
-    designs = _by_design(results)
-    names = {}
-    for design, scenarios in designs.items():
-        counts = _counts(scenarios)
-        varied = {
-            name: count.most_common(1)[0][0] for name, count in counts.items() if len(count) > 1
-        }
-        for label, given in scenarios.items():
-            shown = {
-                name: given[name]
-                for name, usual in varied.items()
-                if len(varied) <= 3 or given[name] != usual
-            }
-            parts = [design if len(designs) > 1 or not shown else "", describe(shown)]
-            names[label] = " ".join(filter(None, parts))
-    if len(set(names.values())) < len(names) or len(names) == 1:
-        return {label: label for label in names}
-    return names
+    """Each scenario's label, less its design where all have the same."""
+    scenarios = results.study["scenarios"]
+    implied = len(scenarios) > 1 and len({entry["design"] for entry in scenarios}) == 1
+    prefix = f"{scenarios[0]['design']} " if implied else ""
+    return {label: label.removeprefix(prefix) for label in results.parameters}
 
 
 def families(results: Results) -> list[Family]:
     """The study's grids, joined wherever two of them form a larger one."""
-    designs = _by_design(results)
-    found = []
-    for design, scenarios in designs.items():
+    names, found = titles(results), []
+    for design, scenarios in _by_design(results).items():
         boxes: list[Box] = []
         for grid in results.study["grids"]:
             if grid["design"] == design:
@@ -82,14 +67,9 @@ def families(results: Results) -> list[Family]:
                 for label, given in scenarios.items()
                 if all(given[name] in values for name, values in box.items())
             }
-            unusual = {
-                name: value
-                for name in box.keys() - axes.keys()
-                for value in box[name]
-                if sum(count >= counts[name][value] for count in counts[name].values()) > 1
-            }
-            parts = [design if len(designs) > 1 else "", describe(dict(sorted(unusual.items())))]
-            found.append(Family(" ".join(filter(None, parts)), axes, members))
+            first, *others = (names[label].split() for label in members.values())
+            common = [word for word in first if all(word in other for other in others)]
+            found.append(Family(" ".join(common), axes, members))
     return found
 
 

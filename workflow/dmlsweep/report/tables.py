@@ -1,31 +1,14 @@
-"""A table of the report, and how it is written for the page, for LaTeX and as CSV."""
+"""A table of the report, and how its entries are shown."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dmlsweep.report.files import write_csv
-
 _RATES = ("coverage", "rejection", "power", "weight")
 _DECIMALS = {"z": 1, "sd_z": 1, "rejection_z": 1, "model_se_error": 1, "rmse_ratio": 2, "share": 1}
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {character: f"{{{character}}}" for character in "[]*"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-    }
-)
 
 
 class Entry(NamedTuple):
@@ -55,6 +38,13 @@ class Table:
             if name in self.frame and (self.frame[name].notna() & (self.frame[name] != "")).any()
         }
 
+    @property
+    def data(self) -> pd.DataFrame:
+        """For the CSV file, which has no need of a `label` that joins estimator and score."""
+        if "estimator" in self.frame:
+            return self.frame.drop(columns="label", errors="ignore")
+        return self.frame.rename(columns={"label": "estimator"})
+
     def numeric(self, name: str) -> bool:
         return self.frame[name].dtype.kind in "iuf"
 
@@ -73,7 +63,7 @@ class Table:
     def _numbers(self, name: str) -> list[Entry]:
         values = self.frame[name].to_numpy(float)
         errors = np.asarray(self.frame.get(f"{name}_mcse", np.full(len(values), np.nan)), float)
-        decimals = _decimals(name, values, errors)
+        decimals = _decimals(name, values, errors) if self.frame[name].dtype.kind == "f" else 0
         return [
             Entry(_number(value, decimals), _number(error, decimals), value)
             if np.isfinite(value)
@@ -106,46 +96,3 @@ def _number(value: float, decimals: int) -> str:
     if decimals > 8 or abs(value) >= 1e9:
         return f"{value:.3g}"
     return f"{value:z,.{decimals}f}"
-
-
-def latex_text(text: str) -> str:
-    plain = re.sub(r"[\s\x00-\x1f\x7f]+", " ", text)
-    return re.sub(r"-(?=-)", "-{}", plain.translate(_LATEX))
-
-
-def to_latex(table: Table, rows: list[tuple[Entry, ...]], partial: str) -> str:
-    def line(entries: Any) -> str:
-        return " & ".join(entries) + r" \\"
-
-    def entry(cell: Entry) -> str:
-        if cell.value is None:
-            return latex_text(cell.text)
-        number = f"${cell.text.replace(',', '{,}')}$" if "e" not in cell.text else cell.text
-        return f"{number} ({cell.mcse})" if cell.mcse else number
-
-    def column(i: int, name: str) -> str:
-        if table.numeric(name):
-            return "r"
-        return "p{4cm}" if max(len(row[i].text) for row in rows) > 45 else "l"
-
-    columns = "".join(column(i, name) for i, name in enumerate(table.shown))
-    caption = latex_text(" ".join(filter(None, [f"{table.title}.", table.note, partial])))
-    head = [r"\toprule", line(map(latex_text, table.shown.values())), r"\midrule"]
-    lines = [
-        r"% Needs \usepackage{booktabs,longtable}.",
-        rf"\begin{{longtable}}{{{columns}}}",
-        rf"\caption{{{caption}}}\label{{tab:{table.name}}} \\",
-        *[*head, r"\endfirsthead", *head, r"\endhead", r"\bottomrule", r"\endfoot"],
-        *(line(map(entry, row)) for row in rows),
-        r"\end{longtable}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def write(table: Table, rows: list[tuple[Entry, ...]], partial: str, folder: Path) -> None:
-    frame = table.frame
-    # `label` joins the estimator and the score for display.
-    if "estimator" in frame:
-        frame = frame.drop(columns="label", errors="ignore")
-    write_csv(frame.rename(columns={"label": "estimator"}), folder / f"{table.name}.csv")
-    (folder / f"{table.name}.tex").write_text(to_latex(table, rows, partial), encoding="utf-8")

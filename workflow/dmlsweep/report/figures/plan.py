@@ -16,6 +16,7 @@ from dmlsweep.report.scenarios import Family, describe
 
 # The most estimators in one panel, and the most panels that one axis is spread over.
 GROUP, PANELS = 6, 6
+MOST_COMPARED = 18
 SWEPT = ("bias", "median_bias", "sd", "rejection")
 _BANDS = (
     "Bands and bars are 95% Monte Carlo intervals. Each panel has its own scale; a triangle at its "
@@ -34,7 +35,12 @@ class Kind(NamedTuple):
 
 
 COVERAGE = Kind("coverage", "Coverage", "One point for each scenario; the dashed line is 95%.", 1)
-COMPARISON = Kind("comparison", "Estimators compared", "Kernel densities of all replications.", 4)
+COMPARISON = Kind(
+    "comparison",
+    "Estimators compared",
+    f"Kernel densities, untrimmed, of a scenario's first {MOST_COMPARED} estimators.",
+    4,
+)
 SWEEP = Kind("sweep", "Measures against each parameter", f"On all replications. {_BANDS}", 24)
 BIAS_VARIANCE = Kind("bias-variance", "Bias and variance", f"After trimming. {_BANDS}", 8)
 HEAT_MAP = Kind("heat-map", "Heat maps", "On all replications. Grey cells have no estimate.", 8)
@@ -168,6 +174,8 @@ class Plan:
 
     def _sweeps(self, family: Family, score: str, labels: list[str]) -> Iterator[Plot]:
         groups = self._groups(labels)
+        cells = self._ran(list(family.scenarios.values())).index
+        trimming = " after trimming" if self.analysis.trimmed["dropped"][cells].any() else ""
         numeric = [axis for axis in family.axes if family.numeric(axis)]
         swept = numeric[::-1] or [max(family.axes, key=lambda axis: len(family.axes[axis]))]
         for axis in swept:
@@ -188,12 +196,8 @@ class Plan:
                     draw = partial(self._trend, family, axis, columns)
                     yield Plot(SWEEP, "Measures against", subject, partial(draw, False))
                     if axis == swept[0] and axis in numeric and len(groups) == 1:
-                        title = "Bias and variance" + " after trimming" * self._trims(family)
-                        yield Plot(BIAS_VARIANCE, f"{title} against", subject, partial(draw, True))
-
-    def _trims(self, family: Family) -> bool:
-        cells = self._ran(list(family.scenarios.values())).index
-        return bool(self.analysis.trimmed["dropped"][cells].any())
+                        title = f"Bias and variance{trimming} against"
+                        yield Plot(BIAS_VARIANCE, title, subject, partial(draw, True))
 
     def _heat_maps(self, family: Family, score: str, labels: list[str]) -> Iterator[Plot]:
         axes = [
@@ -255,13 +259,14 @@ class Plan:
         ran = summary[summary["replications"] > 1]
         grids = self.results.study["grids"]
         alone = [grid["scenarios"][0] for grid in grids if len(grid["scenarios"]) == 1]
-        if featured := [name for name in dict.fromkeys(alone) if name in set(ran["scenario"])]:
+        drawable = set(ran["scenario"])
+        if featured := [name for name in dict.fromkeys(alone) if name in drawable]:
             return featured
         return list(ran.groupby("scenario", sort=False)["coverage"].mean().sort_values().index[:1])
 
     def _scenario(self, scenario: str) -> Iterator[Plot]:
         ran = self._ran([scenario])
-        cells = list(ran[ran["replications"] > 1].itertuples())[: 3 * GROUP]
+        cells = list(ran[ran["replications"] > 1].itertuples())[:MOST_COMPARED]
         subject = self.analysis.titles[scenario]
         groups = [
             [self.cells[scenario, label] for label in group]

@@ -38,8 +38,9 @@ class Sheet:
         spare = left + right + (columns - 1) * gap[0]
         self.panel = (max(panel[0], (NARROWEST - spare) / columns), panel[1])
         self.width = spare + columns * self.panel[0]
-        entry = 0.55 + CHARACTER * max((len(str(line.get_label())) for line in legend), default=0)
-        across = max(1, int((self.width - 0.2) / entry))
+        entries = [0.5 + CHARACTER * len(str(line.get_label())) for line in legend] or [0.5]
+        fitting = len(entries) if sum(entries) < self.width else int(self.width / max(entries))
+        across = max(1, fitting)
         self.top = _TITLE + LINE * -(-len(legend) // across) + top
         self.height = self.top + rows * panel[1] + (rows - 1) * gap[1] + bottom
         self.figure = Figure((self.width, self.height), DPI)
