@@ -148,6 +148,7 @@ def test_an_ambiguous_mark_is_settled_by_other_columns_or_by_the_user(frame):
         ),
         ({"rest": lambda f: f.wage - f.savings}, {}, "reproduce the outcome 'wage'.*'rest'"),
         ({"log": lambda f: np.log(f.wage).round(3)}, {}, "reproduce the outcome.*'log'"),
+        ({"tags": lambda f: [["a", "b"]] * len(f)}, {}, "'tags' holds neither"),
         ({" age": 1}, {}, "2 columns are named 'age'"),
         ({"wage": lambda f: [*f.wage[:-1], f.wage[:-1].sum()]}, {}, "row 119 holds the total"),
     ],

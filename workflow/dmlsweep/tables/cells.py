@@ -111,7 +111,12 @@ class Reader:
 
     def read(self, cells: pd.Series) -> Column:
         """Numbers, with NaN where missing and dates in days, or else categories."""
-        column = self._read(cells)
+        try:
+            column = self._read(cells)
+        except (TypeError, UnicodeError):
+            raise InputError(
+                f"column {cells.name!r} holds neither numbers, dates nor text; exclude it"
+            ) from None
         if isinstance(column, np.ndarray) and (infinite := np.isinf(column)).any():
             raise InputError(f"column {cells.name!r} is infinite in row {cells.index[infinite][0]}")
         return column
