@@ -1,6 +1,7 @@
 """Only new work is computed, and nothing stale is shown."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -74,6 +75,17 @@ def test_old_numbers_are_kept_but_not_shown(project, monkeypatch, change):
     assert project.described()["cells"][0]["folder"] != old_cell["folder"]
     assert project.numbers() == project.undisturbed()
     assert {path: path.read_bytes() for path in old} == old
+
+
+def test_a_new_option_keeps_the_cells_in_which_it_is_off(project):
+    project.edit(estimators=["dsl", PROBE])
+    built_in, plugin = (entry.cell for entry in project.study().entries)
+
+    def keeps_folder(cell, value):
+        return replace(cell, options={**cell.options, "later": value}).folder == cell.folder
+
+    assert [keeps_folder(built_in, v) for v in (None, False, 0, True)] == [True, True, False, False]
+    assert not keeps_folder(plugin, None)
 
 
 def test_a_worker_refuses_code_of_another_revision(project, monkeypatch):

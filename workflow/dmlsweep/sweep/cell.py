@@ -33,6 +33,15 @@ def _short(name: str) -> str:
     return plugins.split(name)[1] if plugins.is_reference(name) else name
 
 
+def _in_effect(kind: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """Drop a built-in's settings that are off, so that a release can add one and keep its cells."""
+    if plugins.is_reference(kind):
+        return settings
+    return {
+        key: value for key, value in settings.items() if value is not None and value is not False
+    }
+
+
 @dataclass(frozen=True, eq=False)
 class Cell:
     """Plug-ins are named without their folders, and a file parameter holds its content's hash."""
@@ -58,7 +67,12 @@ class Cell:
         size = [f"{key}{self.parameters[key]}" for key in ("n", "p") if self.parameters.get(key)]
         words = [_short(self.design), *size, _short(self.method)]
         slug = "_".join(re.sub(r"[^A-Za-z0-9]+", "-", word)[:24].strip("-") for word in words)
-        return f"{slug}_{digest(self.identity)[:16]}"
+        hashed = {
+            **self.identity,
+            "parameters": _in_effect(self.design, self.parameters),
+            "options": _in_effect(self.method, self.options),
+        }
+        return f"{slug}_{digest(hashed)[:16]}"
 
     @property
     def short_id(self) -> str:
@@ -68,7 +82,8 @@ class Cell:
     @cached_property
     def entropy(self) -> int:
         """The root of the random streams. Neither the estimator nor any revision is in it."""
-        return int(digest([self.seed, _short(self.design), self.parameters]), 16)
+        parameters = _in_effect(self.design, self.parameters)
+        return int(digest([self.seed, _short(self.design), parameters]), 16)
 
     @cached_property
     def scores(self) -> list[str]:
