@@ -66,7 +66,9 @@ METHODS: dict[str, Method] = {
     "double-selection": Method("selection:double_selection", PenaltyOptions),
     "dsl": _cross_fitted(**_DSL),
     "selected-dsl": Method("selected_dsl:selected_dsl", CrossFitOptions, _DSL),
-    "dsl-plus": _cross_fitted(learners=_PLUS_LIBRARY, stacking="short"),
+    "dsl-plus": _cross_fitted(
+        learners=_PLUS_LIBRARY, stacking="short", search=True, variance="jackknife"
+    ),
     "dml-rf": _cross_fitted(learners=["random-forest"]),
     "dml-rf-tuned": _cross_fitted(learners=["tuned-forest"]),
     "dml-lasso": _cross_fitted(learners=["lasso"]),

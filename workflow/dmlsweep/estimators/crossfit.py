@@ -9,10 +9,12 @@ from dmlsweep.data import Data
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators.folds import Folds, draw_folds
 from dmlsweep.estimators.nuisance import Nuisance, NuisanceFit, fit_nuisances
-from dmlsweep.estimators.ols import true_terms
+from dmlsweep.estimators.ols import residual, treatment_residual, true_terms
 from dmlsweep.estimators.options import CrossFitOptions, fewest_rows
 from dmlsweep.estimators.scores import pool_splits, solve_score
+from dmlsweep.estimators.term_search import beyond, confounding_terms
 from dmlsweep.learners.controls import Controls
+from dmlsweep.learners.stacking import non_negative_slopes
 from dmlsweep.learners.target import Target
 from dmlsweep.parallel import parallel_map, step_done
 from dmlsweep.result import Estimate
@@ -21,7 +23,18 @@ NUISANCES = ("outcome", "treatment")
 
 
 @dataclass(frozen=True, eq=False)
-class SplitFit:
+class _Problem:
+    """What all sample splits share."""
+
+    data: Data
+    nuisances: tuple[Nuisance, Nuisance]
+    # Under `search`: a basis of the confounding terms, and the θ that was taken out of the outcome.
+    terms: np.ndarray | None
+    first_estimate: float
+
+
+@dataclass(frozen=True, eq=False)
+class _SplitFit:
     """What one sample split gives: fits and residuals by nuisance, and a result for each score."""
 
     fits: dict[str, NuisanceFit]
@@ -31,7 +44,7 @@ class SplitFit:
 
 def cross_fit(data: Data, rng: np.random.Generator, options: CrossFitOptions) -> Estimate:
     controls = Controls.standardised(data.x)
-    return _over_splits(data, nuisances(data, options, controls, controls), rng, options)
+    return _over_splits(data, controls, controls, rng, options)
 
 
 def cross_fit_on_true_terms(
@@ -41,29 +54,34 @@ def cross_fit_on_true_terms(
     of_treatment = true_terms(data, "treatment")
     of_both = np.unique(np.hstack([true_terms(data, "outcome"), of_treatment]), axis=1)
     controls = Controls.standardised(of_both), Controls.standardised(of_treatment)
-    return _over_splits(data, nuisances(data, options, *controls), rng, options)
+    return _over_splits(data, *controls, rng, options)
 
 
-def nuisances(
-    data: Data, options: CrossFitOptions, for_outcome: Controls, for_treatment: Controls
-) -> tuple[Nuisance, Nuisance]:
-    outcome, treatment = Target.standardised(data.y), Target.standardised(data.d)
-    return (
-        Nuisance(outcome, for_outcome, options.outcome_learners or options.learners),
-        Nuisance(treatment, for_treatment, options.treatment_learners or options.learners),
-    )
-
-
-def fit_split(
-    data: Data, both: tuple[Nuisance, Nuisance], folds: Folds, options: CrossFitOptions
-) -> SplitFit:
-    fits = fit_nuisances(both, folds, options)
-    u, v = data.y - fits[0].predictions, data.d - fits[1].predictions
-    results = [solve_score(data, u, v, folds.labels, score, options) for score in options.score]
+def _fit_split(problem: _Problem, folds: Folds, options: CrossFitOptions) -> _SplitFit:
+    data, terms = problem.data, problem.terms
+    outcome, treatment = fits = fit_nuisances(problem.nuisances, folds, options)
+    v = data.d - treatment.predictions
+    u = data.y - outcome.predictions - problem.first_estimate * treatment.predictions
+    residuals = dict(zip(NUISANCES, (u, v), strict=True))
+    if terms is not None:
+        stacks = [_stack_beyond(terms, *pair) for pair in zip(problem.nuisances, fits, strict=True)]
+        terms = np.hstack([terms, beyond(np.array(stacks), terms)])
+        u, v = residual(data.y, terms), residual(data.d, terms)
+    results = [
+        solve_score(data, u, v, folds.labels, score, options, terms) for score in options.score
+    ]
     step_done()
-    return SplitFit(
-        dict(zip(NUISANCES, fits, strict=True)), dict(zip(NUISANCES, (u, v), strict=True)), results
-    )
+    return _SplitFit(dict(zip(NUISANCES, fits, strict=True)), residuals, results)
+
+
+def _stack_beyond(terms: np.ndarray, nuisance: Nuisance, fit: NuisanceFit) -> np.ndarray:
+    """The learners' best combination for what the terms leave.
+
+    Beside terms that were fitted on all rows, a negative slope would let an out-of-fold
+    prediction reveal the row's own noise.
+    """
+    rest = residual(fit.by_learner, terms)
+    return non_negative_slopes(rest, residual(nuisance.target.values, terms)) @ fit.by_learner
 
 
 def _check_size(data: Data, treatment: Target, folds: int) -> None:
@@ -78,16 +96,40 @@ def _check_size(data: Data, treatment: Target, folds: int) -> None:
         )
 
 
-def _over_splits(
-    data: Data, both: tuple[Nuisance, Nuisance], rng: np.random.Generator, options: CrossFitOptions
-) -> Estimate:
-    treatment, reuse = both[1].target, options.settings == "tuned"
+def _problem(
+    data: Data, for_outcome: Controls, for_treatment: Controls, options: CrossFitOptions
+) -> _Problem:
+    outcome, treatment = Target.standardised(data.y), Target.standardised(data.d)
     _check_size(data, treatment, options.folds)
+    terms, first_estimate = None, 0.0
+    if options.search:
+        terms = confounding_terms(data, for_outcome)
+        if not outcome.binary:
+            # Without θ·D in it, the outcome is less noisy, and no result depends on the size of θ.
+            v = treatment_residual(data, terms)
+            first_estimate = v @ data.y / (v @ v)
+            outcome = Target.standardised(data.y - first_estimate * data.d)
+    nuisances = (
+        Nuisance(outcome, for_outcome, options.outcome_learners or options.learners),
+        Nuisance(treatment, for_treatment, options.treatment_learners or options.learners),
+    )
+    return _Problem(data, nuisances, terms, first_estimate)
+
+
+def _over_splits(
+    data: Data,
+    for_outcome: Controls,
+    for_treatment: Controls,
+    rng: np.random.Generator,
+    options: CrossFitOptions,
+) -> Estimate:
+    problem = _problem(data, for_outcome, for_treatment, options)
+    treatment, reuse = problem.nuisances[1].target, options.settings == "tuned"
     drawn = [
         draw_folds(rng, options.folds, treatment, data.clusters, reuse)
         for _ in range(options.repeats)
     ]
-    splits = parallel_map(lambda folds: fit_split(data, both, folds, options), drawn)
+    splits = parallel_map(lambda folds: _fit_split(problem, folds, options), drawn)
     details = _details(splits)
     by_score = []
     for index, score in enumerate(options.score):
@@ -100,7 +142,7 @@ def _over_splits(
     return replace(by_score[0], other_scores=tuple(by_score[1:]))
 
 
-def _details(splits: Sequence[SplitFit]) -> Estimate:
+def _details(splits: Sequence[_SplitFit]) -> Estimate:
     """Everything that does not depend on the score."""
     details, failures = Estimate(np.nan, np.nan), []
     for nuisance in NUISANCES:

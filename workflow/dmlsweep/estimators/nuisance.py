@@ -26,6 +26,8 @@ class Nuisance:
 class NuisanceFit:
     # In the column's own units.
     predictions: np.ndarray
+    # The predictions of each learner that ran, in the target's standard units.
+    by_learner: np.ndarray
     names: list[str]
     # By stack (one for each fold, or one in all when short-stacked) and learner.
     weights: np.ndarray
@@ -67,4 +69,6 @@ def _stack(nuisance: Nuisance, tasks: list[Task], candidates: Candidates) -> Nui
     for line, (rows, stack) in zip(weights, stacks, strict=True):
         combined[rows], line[ran] = stack @ out_of_fold[:, rows], stack
     names = learners.names(nuisance.library)
-    return NuisanceFit(target.to_original(combined), names, weights, candidates.failures)
+    return NuisanceFit(
+        target.to_original(combined), out_of_fold, names, weights, candidates.failures
+    )

@@ -52,9 +52,9 @@ def regress(data: Data, controls: np.ndarray) -> Estimate:
     """The coefficient of D in the regression of Y on a constant, D and `controls`."""
     basis = control_basis(controls)
     v = treatment_residual(data, basis)
-    u = _residual(_centred(data.y), basis)
+    u = residual(data.y, basis)
     estimate = v @ u / (v @ v)
-    return Estimate(float(estimate), _jackknife_se(basis, v, u - estimate * v, data.clusters))
+    return Estimate(float(estimate), jackknife_se(basis, v, u - estimate * v, data.clusters))
 
 
 def control_basis(controls: np.ndarray) -> np.ndarray:
@@ -70,8 +70,7 @@ def control_basis(controls: np.ndarray) -> np.ndarray:
 
 def treatment_residual(data: Data, basis: np.ndarray) -> np.ndarray:
     """The part of D that the controls leave unexplained."""
-    d = _centred(data.d)
-    v = _residual(d, basis)
+    v, d = residual(data.d, basis), residual(data.d, basis[:, :0])
     if v @ v <= _COLLINEAR**2 * (d @ d):
         raise InfeasibleError(
             "the controls reproduce the treatment, so its effect cannot be told from theirs"
@@ -85,13 +84,10 @@ def _too_many_controls(p: int, n: int) -> InfeasibleError:
     )
 
 
-def _centred(values: np.ndarray) -> np.ndarray:
-    # In small regressions the overhead of `mean` shows.
-    return values - values.sum() / len(values)
-
-
-def _residual(centred: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    return centred - basis @ (centred @ basis)
+def residual(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """What a constant and `basis` leave of `values`, or of each of its lines."""
+    centred = values - values.sum(axis=-1, keepdims=True, dtype=float) / values.shape[-1]
+    return centred - (centred @ basis) @ basis.T
 
 
 def unit_columns(controls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -134,7 +130,7 @@ def _independent(columns: np.ndarray) -> np.ndarray:
     return rotated[:, lengths > _COLLINEAR] / lengths[lengths > _COLLINEAR]
 
 
-def _jackknife_se(
+def jackknife_se(
     basis: np.ndarray, v: np.ndarray, errors: np.ndarray, clusters: np.ndarray | None
 ) -> float:
     """HC3, or its version for clusters, from how far leaving each one out moves the estimate."""

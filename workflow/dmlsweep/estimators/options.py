@@ -48,9 +48,11 @@ class CrossFitOptions(CommonOptions):
     folds: Whole = Field(5, ge=2, le=100)
     pooling: Literal["average", "pooled"] = "pooled"
     score: Scores = Field(default_factory=lambda: list[Score](["partialling-out"]))
-    variance: Literal["sandwich", "published"] = "sandwich"
+    variance: Literal["sandwich", "jackknife", "published"] = "sandwich"
     repeats: Whole = Field(1, ge=1, le=1000)
     stacking: Literal["nested", "short"] = "nested"
+    # Whether to search for confounding terms, and remove them from both residuals.
+    search: bool = False
     settings: Literal["tuned", "published"] = "tuned"
     # None leaves the number of trees and of columns per split to the forest learner.
     trees: Whole | None = Field(None, ge=1, le=10_000)

@@ -6,6 +6,7 @@ import numpy as np
 
 from dmlsweep.data import Data
 from dmlsweep.errors import InfeasibleError
+from dmlsweep.estimators.ols import jackknife_se
 from dmlsweep.estimators.options import CrossFitOptions, Score
 
 
@@ -16,15 +17,19 @@ def solve_score(
     labels: np.ndarray,
     score: Score,
     options: CrossFitOptions,
+    removed: np.ndarray | None = None,
 ) -> tuple[float, float]:
-    """Solve Σ v·(u − θ·regressor) = 0, in each fold or over all. `labels` are the rows' folds."""
+    """Solve Σ v·(u − θ·regressor) = 0, in each fold or over all. `labels` are the rows' folds.
+
+    `removed` spans what least squares took out of u and v, which the jackknife allows for.
+    """
     if v.std() <= 1e-3 * data.d.std():
         raise InfeasibleError(
             "the controls reproduce the treatment, so its effect cannot be told from theirs"
         )
     regressor = v if score == "partialling-out" else data.d
     fold_weight = np.ones(data.n)
-    if data.clusters is not None:
+    if data.clusters is not None and options.variance != "jackknife":
         # Each fold counts as the mean of its clusters, as in Chiang, Kato, Ma and Sasaki (2022).
         first_rows = np.unique(data.clusters, return_index=True)[1]
         counts = np.bincount(labels[first_rows])
@@ -34,6 +39,10 @@ def solve_score(
     slopes = np.bincount(groups, instrument * regressor)
     estimates = np.bincount(groups, instrument * u) / slopes
     estimate = estimates.mean()
+    if options.variance == "jackknife":
+        removed = np.empty((data.n, 0)) if removed is None else removed
+        se = jackknife_se(removed, v, u - estimate * regressor, data.clusters)
+        return float(estimate), float(se * (v @ v) / abs(v @ regressor))
     if options.variance == "published":
         # Equations 47 and 48 of Alanazi (2022), in which u stands where the residual belongs.
         influence = instrument * u / np.bincount(groups, instrument * v)[groups]

@@ -7,6 +7,7 @@ from dmlsweep.learners.lasso import FRACTIONS, Tuning, tune, tuned_paths
 from dmlsweep.learners.lasso_path import PENALISED, RELAXED, Path
 from dmlsweep.learners.screening import signals, strongest
 from dmlsweep.learners.task import Batch, Prediction, Task
+from dmlsweep.learners.terms import best_pairs, bounded, curves, many_valued
 from dmlsweep.parallel import parallel_map
 
 _LINEAR_COLUMNS = 100
@@ -14,13 +15,6 @@ _CURVED_COLUMNS = 12
 _PRODUCTS = 48
 # A term that is not linear pays this much more penalty, as few of the many are ever needed.
 _NONLINEAR_PENALTY = 1.15
-# Powers and products level off beyond the training rows' range, or this many SDs if that is more.
-_REACH = 3.5
-
-
-def _curves(values: np.ndarray) -> list[np.ndarray]:
-    squares = values * values
-    return [squares, squares * values, np.abs(values), np.tanh(1.5 * values)]
 
 
 def _dictionary(
@@ -37,23 +31,10 @@ def _dictionary(
     columns = controls.take(np.arange(controls.n), chosen, linear.scaling)
 
     known = columns[: len(ranked), rows]
-    low, high = np.minimum(known.min(axis=1), -_REACH), np.maximum(known.max(axis=1), _REACH)
-    bounded = columns[: len(ranked)].clip(low[:, None], high[:, None])
-    # Any function of a column with two values is linear.
-    at_ends = (known == known.min(axis=1, keepdims=True)) | (
-        known == known.max(axis=1, keepdims=True)
-    )
-    curved = np.flatnonzero(~at_ends.all(axis=1))[:_CURVED_COLUMNS]
-
-    first, second = np.triu_indices(len(ranked), 1)
-    squares = known * known
-    evidence = np.square((known * residual.astype(np.float32)) @ known.T) / (
-        squares @ squares.T + 1
-    )
-    pairs = strongest(evidence[first, second], _PRODUCTS)
-
-    products = bounded[first[pairs]] * bounded[second[pairs]]
-    terms = Controls(np.vstack([columns, *_curves(bounded[curved]), products]))
+    factors = bounded(columns[: len(ranked)], known)
+    curved = factors[np.flatnonzero(many_valued(known))[:_CURVED_COLUMNS]]
+    first, second = best_pairs(known, residual[None], _PRODUCTS)
+    terms = Controls(np.vstack([columns, curves(curved), factors[first] * factors[second]]))
     (scaling,) = terms.scalings([rows])
     scaling.inverse_sd[len(chosen) :] /= _NONLINEAR_PENALTY
     return terms, scaling

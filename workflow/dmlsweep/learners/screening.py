@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.controls import Controls, chunks
 from dmlsweep.learners.task import Batch, Task
 
@@ -12,6 +13,8 @@ _CURVATURE_WEIGHT = 0.7
 _SPREAD_WEIGHT = 0.6
 # Squares are capped at three SDs, lest one outlying row decide.
 _LARGEST_SQUARE = 9
+# Each is half an SD wide.
+_BINS = 10
 
 
 def _unit_length(values: np.ndarray) -> np.ndarray:
@@ -40,6 +43,24 @@ def signals(
         curved[:, part] = np.square(level_and_spread @ squares.T) / np.maximum(variance, 0.05)
     curvature, spread = np.split(curved, 2)
     return np.maximum(linear, np.maximum(_CURVATURE_WEIGHT * curvature, _SPREAD_WEIGHT * spread))
+
+
+@kernel
+def shape_signals(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """For each column, the share of a centred target's variance that ten bins of it explain.
+
+    Less what chance would. This sees waves and bands that no correlation does.
+    """
+    shares, total = np.empty(len(columns)), np.square(target).sum()
+    for j in range(len(columns)):
+        sums, counts = np.zeros(_BINS), np.zeros(_BINS)
+        for i in range(len(target)):
+            place = min(max(int(2 * columns[j, i] + _BINS / 2), 0), _BINS - 1)
+            sums[place] += target[i]
+            counts[place] += 1
+        chance = (np.count_nonzero(counts) - 1) / len(target)
+        shares[j] = (sums * sums / np.maximum(counts, 1)).sum() / total - chance
+    return shares
 
 
 def strongest(signal: np.ndarray, count: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The super learner: a weighted mean of several learners' predictions."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from dmlsweep import learners
 from dmlsweep.errors import InputError
-from dmlsweep.learners.task import Batch, Prediction, Task
+from dmlsweep.learners.task import Batch, Prediction
 from dmlsweep.parallel import one_library_thread
 
 
@@ -57,6 +56,12 @@ def run_library(batch: Batch) -> Candidates:
     return candidates
 
 
+def non_negative_slopes(predictions: np.ndarray, target: np.ndarray) -> np.ndarray:
+    from scipy.optimize import nnls
+
+    return nnls(predictions.T, target, maxiter=1000)[0]
+
+
 def stacking_weights(predictions: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Non-negative least squares on one learner to a line, scaled to sum to one.
 
@@ -65,17 +70,7 @@ def stacking_weights(predictions: np.ndarray, target: np.ndarray) -> np.ndarray:
     """
     if len(predictions) == 1:
         return np.ones(1)
-    from scipy.optimize import nnls
-
-    weights = nnls((predictions - target.mean()).T, target - target.mean(), maxiter=1000)[0]
+    weights = non_negative_slopes(predictions - target.mean(), target - target.mean())
     if weights.sum() > 0:
         return weights / weights.sum()
     return np.eye(len(predictions))[np.square(predictions - target).sum(axis=1).argmin()]
-
-
-def out_of_fold(tasks: Sequence[Task], values: Sequence[np.ndarray]) -> np.ndarray:
-    """Join the predictions for the test rows of tasks that share a target."""
-    joined = np.empty(len(tasks[0].target))
-    for task, part in zip(tasks, values, strict=True):
-        joined[task.test] = part
-    return joined
