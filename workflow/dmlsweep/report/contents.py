@@ -140,8 +140,9 @@ def _published(analysis: Analysis) -> Iterator[Table]:
         {"paper": "Paper", "table": "Table"}
         | _CELL
         | {"trimmed": "Trimmed", "published_bias": "Their bias", "bias": "Our bias", "z": "z"}
-        | {"published_sd": "Their SD", "sd": "Our SD", "published_rejection": "Their rejection"}
-        | {"rejection": "Our rejection", "verdict": "Verdict", "reason": "Why left out"},
+        | {"verdict": "Verdict", "published_sd": "Their SD", "sd": "Our SD"}
+        | {"published_rejection": "Their rejection", "rejection": "Our rejection"}
+        | {"reason": "Why left out"},
     )
     yield Table(
         "published-dsl-plus",

@@ -48,6 +48,13 @@ FAULTS = {
 }
 # Under `settings: tuned`, these use learners that are not the papers'.
 _TUNED = {"dsl", "selected-dsl", "dml-lasso", "dml-xgboost"}
+_COLUMNS = [
+    *("paper", "table", "scenario", "method", "expand", "score", "trimmed", "estimator", "label"),
+    *("published_replications", "replications", "published_bias", "bias", "bias_mcse", "z"),
+    *("published_sd", "sd", "sd_mcse", "sd_z"),
+    *("published_rejection", "rejection", "rejection_mcse", "rejection_z"),
+    *("tuned", "closer", "verdict", "reason"),
+]
 
 
 def _rows(file: str, results: Results) -> Iterator[tuple[dict[str, Any], str]]:
@@ -125,7 +132,7 @@ def compare(results: Results, summary: pd.DataFrame) -> pd.DataFrame:
             records.append(theirs | {"verdict": LEFT_OUT, "reason": reason})
         else:
             records.extend(theirs | _beside(row, cell) for cell in matching)
-    return pd.DataFrame(records)
+    return pd.DataFrame(records, columns=_COLUMNS)
 
 
 def _beside(row: dict[str, Any], cell: Any) -> dict[str, Any]:

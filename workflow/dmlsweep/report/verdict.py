@@ -168,7 +168,7 @@ def headline(ranked: pd.DataFrame) -> list[str]:
             lines.append(f"Coverage holds in every scenario for {_listed(everywhere)}.")
         lines.append(f"The lead is within Monte Carlo error in {close} of {total} scenarios.")
         if len(led) < total:
-            lines.append(f"No estimator keeps its coverage in {total - len(led)} of {total}.")
+            lines.append(f"In {total - len(led)} of {total}, no estimator keeps its coverage.")
     return lines
 
 

@@ -48,7 +48,8 @@ def coverage(ranked: pd.DataFrame, looks: dict[str, Look]) -> Sheet:
 
 def reproduction(compared: pd.DataFrame, looks: dict[str, Look]) -> Sheet:
     """Our bias against the published one, and the z-score of each difference."""
-    groups = dict(list(compared.groupby("label", sort=False)))
+    found = dict(list(compared.groupby("label")))
+    groups = {label: found[label] for label in looks if label in found}
     names, room, height = _rows(list(groups))
     height = max(2.7, 0.65 * height)
     legend = [

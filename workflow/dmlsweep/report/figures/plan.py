@@ -317,7 +317,6 @@ class Plan:
 
     def _published(self) -> Iterator[Plot]:
         compared = self.analysis.published
-        if len(compared):
-            for paper, rows in compared[compared["verdict"] != published.LEFT_OUT].groupby("paper"):
-                draw = partial(overview.reproduction, rows, self.looks)
-                yield Plot(PUBLISHED, "Published and reproduced:", str(paper), draw)
+        for paper, rows in compared[compared["verdict"] != published.LEFT_OUT].groupby("paper"):
+            draw = partial(overview.reproduction, rows, self.looks)
+            yield Plot(PUBLISHED, "Published and reproduced:", str(paper), draw)

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.lines import Line2D
 
 OKABE_ITO = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
-TOL_MUTED = ["#882255", "#999933", "#332288", "#44AA99", "#DDCC77", "#CC6677"]
+TOL_MUTED = ["#882255", "#999933", "#332288", "#44AA99", "#117733", "#CC6677"]
 # Both schemes are colour-blind-safe, and a panel's six estimators usually come from one.
 COLOURS = OKABE_ITO + TOL_MUTED
 GREYS = ["#000000", "#555555", "#777777", "#999999"]

@@ -187,7 +187,8 @@ def heat_maps(part: Lines, across: tuple[str, list[Any]], down: tuple[str, list[
     """Each estimator's rows run through `across` for one value of `down` after another."""
     shape = (len(down[1]), len(across[1]))
     colours = {"bias": "RdBu_r", "sd": "Purples", "rejection": "Oranges"}
-    size = (float(np.clip(0.29 * shape[1], 1.3, 2.4)), float(np.clip(0.2 * shape[0], 1, 2)))
+    cell = np.clip(0.08 + CHARACTER * max(len(value_text(value)) for value in across[1]), 0.29, 0.4)
+    size = (float(np.clip(cell * shape[1], 1.3, 2.4)), float(np.clip(0.2 * shape[0], 1, 2)))
     labels = [shorten(value_text(value), 14) for value in down[1]]
     left = 0.45 + CHARACTER * max(map(len, labels))
     slanted = any(isinstance(value, str) for value in across[1])
