@@ -47,6 +47,8 @@ def test_boosting_equals_xgboosts_where_every_level_has_a_bin(make_batch, sample
 @pytest.mark.parametrize(("p", "binary"), [(4, False), (30, False), (600, False), (30, True)])
 def test_forest_predicts_like_scikit_learns(make_batch, sample, p, binary):
     x, y = sample(700, p, binary)
+    # Estimators shuffle the columns, so that neighbours seldom share a block.
+    x = np.random.default_rng(0).permutation(x, axis=1)
     ours = random_forest(make_batch(x, y, 150))[0].test
     if binary:
         model = RandomForestClassifier(150, random_state=0).fit(x[:150], y[:150])

@@ -2,7 +2,7 @@
 # It has few cells, as every job takes a second or two to start.
 name: quick
 seed: 2022
-replications: 20
+replications: 50
 
 scenarios:
   - design: alanazi2022

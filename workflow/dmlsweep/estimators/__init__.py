@@ -106,11 +106,6 @@ def revisions(method: str, options: Mapping[str, Any]) -> dict[str, int]:
     return {"method": METHODS[method].revision, **learners.revisions(used)}
 
 
-def scores(method: str, options: Mapping[str, Any]) -> list[str]:
-    """The `score` of each row that one replication gives."""
-    return ["none"] if plugins.is_reference(method) else list(options.get("score", ["none"]))
-
-
 def minimum_rows(method: str, options: Mapping[str, Any]) -> int:
     if plugins.is_reference(method) or "folds" not in options:
         return 4

@@ -107,7 +107,7 @@ def _problem(
         if not outcome.binary:
             # Without θ·D in it, the outcome is less noisy, and no result depends on the size of θ.
             v = treatment_residual(data, terms)
-            first_estimate = v @ data.y / (v @ v)
+            first_estimate = v @ residual(data.y, terms) / (v @ v)
             outcome = Target.standardised(data.y - first_estimate * data.d)
     nuisances = (
         Nuisance(outcome, for_outcome, options.outcome_learners or options.learners),

@@ -44,14 +44,22 @@ def _lasso_columns(data: Data, controls: Controls) -> list[int]:
 
 
 def _is_dense(data: Data, few: np.ndarray, every: np.ndarray) -> bool:
-    """Whether the columns beyond a few, too weak to find one by one, together matter to both."""
-    added, left = every.shape[1] - few.shape[1], data.n - 2 - every.shape[1]
-    before, after = (np.square(_residuals(data, basis)).sum(axis=1) for basis in (few, every))
+    """Whether the columns beyond a few, too weak to find one by one, together matter to both.
+
+    They must also cost little precision, or move the estimate by more than they cost.
+    """
+    freedom = data.n - 2 - np.array([few.shape[1], every.shape[1]])
+    residuals = np.array([_residuals(data, few), _residuals(data, every)])
+    before, after = squares = np.square(residuals).sum(axis=2)
+    added, left = freedom[0] - freedom[1], freedom[1]
     if added < 1 or np.any(before <= after) or not after.all():
         return False
     # The log of an F statistic is close to normal.
     z = np.log((before - after) / added / (after / left)) / np.sqrt(2 / added + 2 / left)
-    return bool(z.min() > 1.5 and z.sum() / np.sqrt(2) > 3)
+    shift = np.diff(residuals[:, 0] @ (data.y - data.y.mean()) / squares[:, 0])[0]
+    lean, full = squares[:, 1] / freedom / squares[:, 0]
+    worthwhile = full < 1.5 * lean or shift**2 > full - lean
+    return bool(z.min() > 1.5 and z.sum() / np.sqrt(2) > 3 and worthwhile)
 
 
 def _thresholds(rivals: np.ndarray, n: int, found: int) -> tuple[np.ndarray, np.ndarray]:
@@ -172,7 +180,7 @@ def _search(
         if u.std() <= 1e-6 * data.y.std():
             break
         residuals = np.array([v / v.std(), u / u.std()])
-        fits = np.array([data.d - v, data.y - (data.y @ v) / (v @ v) * data.d - u])
+        fits = np.array([data.d - v, data.y - (data.y - data.y.mean()) @ v / (v @ v) * data.d - u])
         own = basis if fixed.shape[1] <= len(anchors) else basis[:, fixed.shape[1] :]
         pool = candidates(controls, model, residuals, own, fits if basis.size else fits[:0])
         added = _forward(data, pool, basis, residuals, len(model), most - len(terms))

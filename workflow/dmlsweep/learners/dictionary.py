@@ -20,7 +20,7 @@ _NONLINEAR_PENALTY = 1.15
 def _dictionary(
     controls: Controls, linear: Path, step: int, residual: np.ndarray, signal: np.ndarray
 ) -> tuple[Controls, Scaling]:
-    """Terms chosen on the rows of a linear path, from its columns and what it leaves unexplained."""
+    """Terms chosen on the rows of a linear path, from its columns and from its residual."""
     rows, priority = linear.rows, signal.copy()
     priority[linear.working] += np.square(linear.coefficients[RELAXED, step, 1:]) / (
         linear.target.var() or 1

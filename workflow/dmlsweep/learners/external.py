@@ -23,7 +23,7 @@ def _prototype(learner: Any) -> Any:
 
 
 def external(learner: Any, batch: Batch) -> list[Prediction]:
-    """Fit a clone for each task, seeded unless it has a seed, on the controls as they were given."""
+    """Fit a clone for each task, seeded unless it has a seed, on the controls as given."""
     prototype, x = _prototype(learner), batch.controls.original
     if is_classifier(prototype) and not all(task.binary for task in batch.tasks):
         raise InputError(

@@ -120,7 +120,7 @@ def advance(ends: dict[Path, int], largest_support: int) -> None:
         for path, steps in zip(moving, reached, strict=True):
             violators = 0
             if path.gradient is not None and len(path.working) < path.controls.p:
-                violators = np.count_nonzero(path.gradient > 1.001 * path.penalties[steps - 1])
+                violators = int((path.gradient > 1.001 * path.penalties[steps - 1]).sum())
             if violators:
                 path.admit(min(violators, candidates) + largest_support // 2)
                 again.append(path)
@@ -165,9 +165,9 @@ def _follow(
                 _refit(terms, gram, target, beta, gradient, support, warm, kept, tolerance)
                 for a, j in enumerate(support):
                     relaxed[j] = warm[a]
-        for j in range(size):
-            coefficients[-1, step, j] = relaxed[j]
-            coefficients[PENALISED, step, j] = beta[j]
+        for k in range(size):
+            coefficients[-1, step, k] = relaxed[k]
+            coefficients[PENALISED, step, k] = beta[k]
         step += 1
         if len(support) > largest_support:
             break
@@ -237,9 +237,9 @@ def _fit_logistic(
             return
         _fill_residual(terms, beta, target, True, residual)
         entrants = 0
-        for j, value in enumerate(_mean_products(terms, residual)):
-            gradient[j] = value
-            entrants += beta[j] == 0 and abs(value) > 1.001 * penalty[j]
+        for k, value in enumerate(_mean_products(terms, residual)):
+            gradient[k] = value
+            entrants += beta[k] == 0 and abs(value) > 1.001 * penalty[k]
         # Newton's method squares the error, so a small step leaves a negligible one.
         if decrease <= 0.1 * np.sqrt(tolerance) and not entrants:
             return

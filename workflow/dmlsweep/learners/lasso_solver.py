@@ -53,9 +53,9 @@ def _solve(
     solved = False
     while True:
         residual = target.copy()
-        for j in np.flatnonzero(beta):
+        for k in np.flatnonzero(beta):
             for i in range(n):
-                residual[i] -= beta[j] * columns[j, i]
+                residual[i] -= beta[k] * columns[k, i]
         for j in range(p):
             gradient[j] = _dot(columns[j], residual)
             excess[j] = 0.0 if working[j] else abs(gradient[j]) / penalties[j]

@@ -127,7 +127,7 @@ def best_threshold(
     for word in range(LEVELS // 64):
         bits, occupied[word] = occupied[word], 0
         while bits:
-            level = 64 * word + np.int64(trailing_zeros(bits))
+            level = 64 * word + np.int64(trailing_zeros(bits))  # type: ignore[call-arg]
             bits &= bits - np.uint64(1)
             side_weight, side_sum = float(side & 0xFFFFFFFF), float(side >> 32)
             if least <= side_weight <= total - least:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# Rounding to this share of an SD removes the last traces of the units, which could tip a tied split.
+# Rounding to this share of an SD removes the last trace of the units, which could tip a tie.
 _RESOLUTION = 2.0**-16
 
 

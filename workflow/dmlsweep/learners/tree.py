@@ -75,7 +75,7 @@ def workspace(codes: np.ndarray, shape: Shape, seed: int) -> Workspace:
 
 
 @inner_kernel
-def draw_below(state: np.ndarray, bound: int) -> int:
+def draw_below(state: np.ndarray, bound: int) -> np.int64:
     """A uniform whole number from the SplitMix64 generator."""
     state[0] += np.uint64(0x9E3779B97F4A7C15)
     bits = (state[0] ^ (state[0] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -159,7 +159,7 @@ def _best_column(
 @inner_kernel
 def _partition(
     codes: np.ndarray, offset: int, threshold: int, rows: np.ndarray, spare: np.ndarray
-) -> int:
+) -> np.int64:
     """Move the rows that go left to the front, in order, and count them."""
     left = right = np.uint64(0)
     for row in rows:
