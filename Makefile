@@ -33,6 +33,6 @@ test: lint
 test-slurm: .venv/.installed-dev
 	.venv/bin/pytest -m slurm tests/slurm
 
-# BENCH narrows it, as in `make bench BENCH="peers --only dml-rf"`.
+# BENCH narrows it, as in `make bench BENCH="ratios dml-rf"`.
 bench: .venv/.installed-dev
 	.venv/bin/python tests/benchmarks $(BENCH)

@@ -39,15 +39,16 @@ def estimate(
 
     def fit(stream: np.random.Generator) -> Estimate:
         complete = imputation.complete(data, stream) if data.imputations else data
-        return inference.with_cluster_freedom(
-            estimators.run(method, complete, stream, resolved), data.clusters
-        )
+        result = estimators.run(method, complete, stream, resolved)
+        jackknife = resolved.get("variance") == "jackknife"
+        return inference.with_cluster_freedom(result, data.clusters, jackknife)
 
     with using_threads(threads):
         # A table was checked when it was coded.
         if data.source is None:
             checks.refuse_few_clusters(data)
-            checks.refuse_reproduced(data)
+            if estimators.reads_controls(method):
+                checks.refuse_reproduced(data)
         if data.imputations:
             return inference.pool(parallel_map(fit, rng.spawn(data.imputations)))
         return fit(rng)

@@ -95,6 +95,10 @@ def resolve(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
     return dict(_options(method, options))
 
 
+def reads_controls(method: str) -> bool:
+    return plugins.is_reference(method) or METHODS[method].reads_controls
+
+
 def library(options: Mapping[str, Any], nuisance: str) -> list[Any]:
     """The learners that resolved options use for the "outcome" or the "treatment"."""
     return options.get(f"{nuisance}_learners") or options.get("learners") or []

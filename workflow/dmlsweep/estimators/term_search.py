@@ -105,7 +105,8 @@ def _forward(
     for start in range(0, data.n, _ROWS_AT_ONCE):
         part = np.vstack([block[:, start : start + _ROWS_AT_ONCE] for block in (lines, residuals)])
         gram += part @ part.T
-    joint, alone = _thresholds(np.array([term.rivals for term in pool]), data.n, found)
+    units = data.n if data.clusters is None else data.clusters.max() + 1
+    joint, alone = _thresholds(np.array([term.rivals for term in pool]), units, found)
     chosen: list[Term] = []
     while len(chosen) < room and min(np.diag(gram)[-2:]) > 1e-9:
         lengths, (vv, uv), (with_v, with_u) = np.diag(gram)[:-2], gram[-2, -2:], gram[-2:, :-2]

@@ -8,6 +8,7 @@ from dmlsweep import estimators, plugins
 from dmlsweep.designs.base import Shape
 from dmlsweep.estimators.expand import expanded_width
 from dmlsweep.sweep.cell import Cell
+from dmlsweep.sweep.rates import RATES
 
 
 class Cost(NamedTuple):
@@ -24,57 +25,29 @@ class Cost(NamedTuple):
         return math.ceil(self.mem_mb * 1.5 ** (attempt - 1))
 
 
-class Rate(NamedTuple):
-    """CPU seconds for one fit: `fixed + scale · (n / 1000)^n_power · (p / 1000)^p_power`."""
+def features(n: float, p: float) -> tuple[float, ...]:
+    """The ways in which time grows with size. `rates.py` prices each for each piece of work."""
+    rows, columns = n / 1000, p / 1000
+    # A tree's depth grows with the logarithm of its rows.
+    tree_rows = rows * math.log2(max(n, 2)) / 10
+    return (
+        1,
+        rows,
+        rows * min(p, 100) / 100,
+        rows * columns,
+        # A Gram matrix of the columns, or of the rows.
+        rows * columns * columns * (p < n),
+        rows * rows * columns * (p >= n),
+        rows * rows,
+        tree_rows,
+        tree_rows * columns,
+        min(p, n, 200) / 100,
+    )
 
-    fixed: float
-    scale: float
-    n_power: float = 1
-    p_power: float = 1
 
-    def seconds(self, n: float, p: float) -> float:
-        return self.fixed + self.scale * (n / 1000) ** self.n_power * (p / 1000) ** self.p_power
+def _seconds(work: str, n: float, p: float) -> float:
+    return sum(rate * size for rate, size in zip(RATES[work], features(n, p), strict=True))
 
-
-DRAW = Rate(0.0003, 0.012)
-
-# One fit of a learner to n training rows.
-LEARNERS = {
-    "lasso": Rate(0.001, 0.02),
-    "relaxed-lasso": Rate(0.001, 0.005),
-    "dictionary-lasso": Rate(0.003, 0.03),
-    "relaxed-dictionary-lasso": Rate(0.001, 0.005),
-    "post-lasso": Rate(0.001, 0.01),
-    "ridge": Rate(0.001, 0.02, 1.5),
-    "glm": Rate(0.001, 0.02, 1.5),
-    "ols": Rate(0.0003, 0.02, 1.5),
-    "knn": Rate(0.0005, 0.005, 2),
-    "forest": Rate(0.002, 0.1, 0.8, 0.3),
-    "random-forest": Rate(0.01, 0.8, 1.1, 0.8),
-    "tuned-forest": Rate(0.5, 20, 1.1, 0.8),
-    "boosting": Rate(0.002, 0.1, 1, 0.3),
-    "xgboost": Rate(0.03, 2),
-    "zero": Rate(0, 0),
-}
-PUBLISHED_LEARNERS = {
-    "lasso": Rate(0.03, 0.6),
-    "forest": Rate(0.06, 1.5, 1.1, 0.4),
-    "boosting": Rate(1.5, 120),
-}
-# A forest that tries √p columns at each split, as it does for a binary target.
-NARROW_FOREST = Rate(0.01, 0.3, 1.1, 0.3)
-# The rate of a forest is for this many trees.
-TREES = 500
-OTHER_LEARNER = Rate(0.01, 0.1)
-
-# A whole fit, for the methods that don't cross-fit.
-METHODS = {
-    "simple-ols": Rate(0.0002, 0.0002, 1, 0),
-    "oracle-ols": Rate(0.0002, 0.0003, 1, 0),
-    "double-selection-oracle": Rate(0.0002, 0.0003, 1, 0),
-    "naive-ols": Rate(0.0005, 0.3, 1, 1.5),
-}
-OTHER_METHOD = Rate(0.001, 0.02)
 
 # Python with every numerical library loaded and a kernel being compiled, and Snakemake beside it.
 BASE_MB = 900
@@ -89,6 +62,9 @@ SLOWDOWN = 3
 _USUAL_SIZE = {"n": 500, "p": 100}
 # About how many columns an oracle is given.
 _TRUE_TERMS = 10
+# In a nested stack these are fitted again on each inner split, as are all published learners.
+_REFITTED = {"glm", "ridge", "ols", "post-lasso", "random-forest", "tuned-forest", "xgboost"}
+_COST_OF_REFITS = 5
 
 
 def expanded_columns(p: int, method: str, options: Mapping[str, Any]) -> int:
@@ -103,7 +79,7 @@ def of_replication(cell: Cell, shape: Shape | None, plugin: Cost) -> Cost:
     seen = drawn._replace(p=expanded_columns(drawn.p, cell.method, cell.options))
     extra = plugin if cell.snapshots else Cost(0, 0)
     return Cost(
-        DRAW.seconds(drawn.n, drawn.p) + _fit_seconds(cell, seen) + extra.seconds,
+        _seconds("draw", drawn.n, drawn.p) + _fit_seconds(cell, seen) + extra.seconds,
         BASE_MB + BYTES_PER_VALUE * seen.n * seen.p / 1e6 + extra.mem_mb,
     )
 
@@ -119,27 +95,37 @@ def _fit_seconds(cell: Cell, shape: Shape) -> float:
     options = cell.options
     p = shape.p if estimators.METHODS[cell.method].reads_controls else _TRUE_TERMS
     if "learners" not in options:
-        return METHODS.get(cell.method, OTHER_METHOD).seconds(shape.n, p)
+        if "penalty" in options:
+            return _seconds(f"selection, {options['penalty']}", shape.n, p)
+        return _seconds("least squares", shape.n, p)
     training_rows = shape.n * (1 - 1 / options["folds"])
     seconds = 0.0
     for nuisance, binary in (("outcome", False), ("treatment", shape.binary)):
         library = estimators.library(options, nuisance)
-        each = [_learner_seconds(name, training_rows, p, binary, options) for name in library]
-        # A pilot keeps one learner, and which one is not yet known.
-        seconds += sum(each) / (len(each) if cell.needs_pilot else 1)
-    return seconds * options["folds"] * options["repeats"]
+        # A pilot keeps one learner. It is nearly always the first.
+        library = library[:1] if cell.needs_pilot else library
+        nested = len(library) > 1 and options["stacking"] == "nested"
+        for name in library:
+            refitted = nested and (name in _REFITTED or options["settings"] == "published")
+            each = _learner_seconds(name, training_rows, p, binary, options)
+            seconds += each * (_COST_OF_REFITS if refitted and name != "lasso" else 1)
+    once = _seconds("preparation", shape.n, p) + options["search"] * _seconds("search", shape.n, p)
+    return once + seconds * options["folds"] * options["repeats"]
 
 
 def _learner_seconds(
     name: str, n: float, p: int, binary: bool, options: Mapping[str, Any]
 ) -> float:
-    if name == "random-forest":
-        narrow = options["columns"] == "sqrt" or (binary and not options["columns"])
-        share = (options["trees"] or TREES) / TREES
-        return share * (NARROW_FOREST if narrow else LEARNERS[name]).seconds(n, p)
-    if options["settings"] == "published" and name in PUBLISHED_LEARNERS:
-        return PUBLISHED_LEARNERS[name].seconds(n, p)
-    return LEARNERS.get(name, OTHER_LEARNER).seconds(n, p)
+    published = options["settings"] == "published"
+    if name == "random-forest" or (name == "forest" and published):
+        rule = options["columns"] or ("sqrt" if binary or name == "forest" else "third")
+        drawn = {"third": p / 3, "sqrt": math.sqrt(p), "all": p}[rule]
+        return _seconds("binning", n, p) + (options["trees"] or 500) * _seconds("tree", n, drawn)
+    if published and name in ("boosting", "xgboost"):
+        return _seconds("xgboost, published", n, p)
+    variants = [f"{name}, published"] * published + [f"{name}, binary"] * binary + [name]
+    # What has no rate costs next to nothing, or is a plug-in.
+    return next((_seconds(work, n, p) for work in variants if work in RATES), 0.0)
 
 
 def of_reduction(cells: int, replications: int) -> Cost:

@@ -10,11 +10,11 @@ import numpy as np
 from dmlsweep.result import Estimate
 
 
-def with_cluster_freedom(fit: Estimate, clusters: np.ndarray | None) -> Estimate:
-    """G − 1 degrees of freedom for G clusters, and fewer for a cross-fitted estimate.
+def with_cluster_freedom(fit: Estimate, clusters: np.ndarray | None, jackknife: bool) -> Estimate:
+    """G − 1 degrees of freedom for G clusters, and their effective number if cross-fitted.
 
-    Its sandwich error ignores each cluster's leverage and the noise in the learners' fits, both of
-    order 1/G. A third of the effective number of clusters makes up for them in simulations.
+    The sandwich error ignores each cluster's leverage and the noise in the learners' fits, both of
+    order 1/G. A third of the effective number makes up for them in simulations.
     """
     if clusters is None:
         return fit
@@ -22,8 +22,8 @@ def with_cluster_freedom(fit: Estimate, clusters: np.ndarray | None) -> Estimate
     if "treatment" in fit.residuals:
         sizes = np.bincount(clusters, np.mean(np.atleast_2d(fit.residuals["treatment"]) ** 2, 0))
         effective = float(sizes.sum() ** 2 / (sizes @ sizes))
-        freedom = min(freedom, max(effective / 3, 2))
-    others = tuple(with_cluster_freedom(other, clusters) for other in fit.other_scores)
+        freedom = min(freedom, max(effective if jackknife else effective / 3, 2))
+    others = tuple(with_cluster_freedom(other, clusters, jackknife) for other in fit.other_scores)
     return replace(fit, degrees_of_freedom=freedom, other_scores=others)
 
 

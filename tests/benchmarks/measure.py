@@ -1,0 +1,89 @@
+"""CPU seconds and peak memory, each measured in a fresh process on one thread."""
+
+import multiprocessing
+import os
+import resource
+import subprocess
+import time
+from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+import dmlsweep
+
+
+class Measured(NamedTuple):
+    seconds: float
+    mb: float
+    # Out-of-fold mean squared errors of the outcome and the treatment, where there are any.
+    errors: tuple[float, ...] = ()
+    scaled_up: bool = False
+
+
+def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_mb():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+
+
+def draw(n, p, treatment):
+    return dmlsweep.simulate("alanazi2022", n=n, p=p, treatment=treatment, seed=n + p)
+
+
+def timed(call):
+    """The mean CPU seconds of `call`, repeated if it is quick, and its result."""
+    start, calls = time.process_time(), 0
+    while time.process_time() - start < 0.4:
+        result, calls = call(), calls + 1
+    return (time.process_time() - start) / calls, result
+
+
+def _ours(method, options, shape):
+    # Imports and kernels load once per job, not per replication.
+    warm_up = {**options, "trees": 1} if "rf" in method else options
+    dmlsweep.estimate(draw(40, min(shape[1], 10), shape[2]), method, **warm_up)
+    data = draw(*shape)
+    seconds, fit = timed(lambda: dmlsweep.estimate(data, method, **options))
+    errors = tuple(float(np.mean(values**2)) for values in fit.residuals.values())
+    return Measured(seconds, peak_mb(), errors)
+
+
+def ours(method, options, shape):
+    """One call of `dmlsweep.estimate` on n × p data with this kind of treatment."""
+    return in_fresh_process(_ours, method, options, shape)
+
+
+def command(arguments, cwd=None, **environment):
+    """The wall seconds, CPU seconds and peak MB of a command and its children."""
+    start = time.monotonic()
+    process = subprocess.Popen(
+        arguments,
+        cwd=cwd,
+        env=os.environ | environment,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, arguments)
+    return time.monotonic() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+
+
+def label(shape):
+    return f"{shape[0]:,} × {shape[1]:,}, {shape[2]}"
+
+
+def figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
+
+
+def print_table(header, rows):
+    """As Markdown, a row at a time."""
+    print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    for row in rows:
+        print("| " + " | ".join(row) + " |", flush=True)

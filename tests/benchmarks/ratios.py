@@ -1,0 +1,89 @@
+"""Each estimator against its nearest peer, in the same run."""
+
+from functools import cache
+
+from measure import figure, in_fresh_process, label, ours, print_table
+
+C, B = "continuous", "binary"
+TWO_FOLDS, PUBLISHED = {"folds": 2}, {"settings": "published"}
+
+# Method, options, peer and target; then n, p, treatment and the share of trees that the peer grows.
+CASES = [
+    ("dml-rf", TWO_FOLDS, "forests", 40, [(500, 1000, C, 0.05), (1000, 1000, B, 0.04)]),
+    ("dml-rf", TWO_FOLDS, "forests", 40, [(1000, 10000, C, 0.006)]),
+    ("dml-rf", TWO_FOLDS, "forests", 8, [(100, 20, C, 1), (500, 20, B, 1), (500, 100, C, 1)]),
+    (
+        "dml-rf",
+        TWO_FOLDS,
+        "forests",
+        8,
+        [(5000, 20, C, 0.2), (5000, 20, B, 0.2), (5000, 100, B, 0.1)],
+    ),
+    ("dml-lasso", {}, "LassoCV", 20, [(200, 1000, C, 1), (200, 1000, B, 1), (1000, 10000, C, 1)]),
+    ("dsl", {}, "stack", 30, [(500, 20, C, 1), (500, 20, B, 1)]),
+    (
+        "dsl",
+        {},
+        "stack",
+        500,
+        [(500, 1000, C, 0.02), (500, 1000, B, 0.02), (1000, 10000, C, 0.004)],
+    ),
+    ("dsl", PUBLISHED, "stack", 2, [(500, 20, C, 1), (500, 20, B, 1), (500, 1000, C, 0.02)]),
+    ("dsl-plus", {}, "LassoCV", 5, [(1000, 10000, C, 1)]),
+    ("selected-dsl", {}, "stack", 2, [(500, 20, B, 1), (500, 1000, C, 0.02)]),
+    ("dml-xgboost", {}, "xgboost", 2, [(500, 20, B, 1), (500, 1000, C, 0.02)]),
+    ("dml-rlasso", {}, "LassoCV", 2, [(500, 20, B, 1), (200, 1000, C, 1)]),
+    ("dml-rf-tuned", {}, "forest search", 2, [(200, 20, C, 0.01)]),
+    ("naive-ml", {}, "one forest", 2, [(500, 20, C, 1)]),
+    ("dml-oracle-ols", {}, "oracle regression", 2, [(100, 20, C, 1), (50000, 20, B, 1)]),
+    ("dml-oracle-lasso", {}, "oracle LassoCV", 2, [(100, 20, C, 1), (50000, 20, C, 1)]),
+    ("double-selection", {}, "two Lassos, OLS", 2, [(100, 200, C, 1), (5000, 10000, B, 1)]),
+    ("lasso", {}, "one Lasso, OLS", 2, [(100, 200, C, 1), (5000, 1000, B, 1)]),
+    ("post-lasso", {}, "one Lasso, OLS", 2, [(100, 200, C, 1), (5000, 1000, B, 1)]),
+    ("indirect-post-lasso", {}, "one Lasso, OLS", 2, [(100, 200, C, 1), (5000, 1000, B, 1)]),
+    ("naive-ols", {}, "OLS on X", 2, [(100, 20, C, 1), (5000, 1000, B, 1), (100000, 50, C, 1)]),
+    ("simple-ols", {}, "OLS on D", 2, [(100, 20, C, 1), (100000, 50, B, 1)]),
+    ("oracle-ols", {}, "OLS on true terms", 2, [(100, 20, C, 1), (100000, 50, B, 1)]),
+    (
+        "double-selection-oracle",
+        {},
+        "OLS on all true terms",
+        2,
+        [(100, 20, C, 1), (100000, 50, B, 1)],
+    ),
+]
+
+
+def _measure_peer(*arguments):
+    # Imported in the fresh process alone, so that our own peak memory does not include it.
+    from peers import measure_peer
+
+    return measure_peer(*arguments)
+
+
+@cache
+def _peer(name, share, shape):
+    return in_fresh_process(_measure_peer, name, share, shape)
+
+
+def _rows(only):
+    for method, options, name, target, sizes in CASES:
+        for *shape, share in sizes if not only or method in only else ():
+            us, peer = ours(method, options, tuple(shape)), _peer(name, share, tuple(shape))
+            ratio, about = peer.seconds / us.seconds, "~" * peer.scaled_up
+            yield [
+                f"`{method}`" + ", published" * (options is PUBLISHED),
+                name,
+                label(shape),
+                figure(us.seconds),
+                about + figure(peer.seconds),
+                f"{about}{figure(ratio)}×",
+                f"{target}×" + " **missed**" * (ratio < target),
+                f"{us.mb:,.0f} / {peer.mb:,.0f}",
+                *(", ".join(f"{error:.3f}" for error in side.errors) for side in (us, peer)),
+            ]
+
+
+def run(only):
+    header = ["Ours", "Peer", "Data", "Our s", "Peer's s", "Ratio", "Target", "MB, ours / peer"]
+    print_table([*header, "Our errors", "Peer's errors"], _rows(only))

@@ -1,0 +1,64 @@
+"""Everything else that a user waits for, through the commands themselves."""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import yaml
+from measure import command, figure, print_table
+
+REPOSITORY = Path(__file__).parents[2]
+QUICK = str(REPOSITORY / "workflow/studies/quick.yaml")
+
+
+def _row(name, arguments, folder, **environment):
+    wall, cpu, mb = command(arguments, folder, **environment)
+    return [name, figure(wall), figure(cpu), f"{mb:,.0f}"]
+
+
+def _commands(folder):
+    command(
+        ["dmlsweep", "simulate", "alanazi2022", "--set", "n=300", "p=12", "-o", "small.csv"], folder
+    )
+    estimate = ["dmlsweep", "estimate", "small.csv", "--outcome", "y", "--treatment", "d"]
+    cache = {"NUMBA_CACHE_DIR": str(folder / "kernels")}
+    yield _row("`dmlsweep --help`", ["dmlsweep", "--help"], folder)
+    yield _row("First `estimate` of an installation, 300 × 12", estimate, folder, **cache)
+    yield _row("A later one", estimate, folder, **cache)
+    yield _row("`snakemake -n`, full sweep", ["snakemake", "-n"], folder)
+    study = yaml.safe_load((folder / "config.yaml").read_text())
+    for scenario in study["scenarios"]:
+        scenario["theta"] = [step / 10 for step in range(10)]
+    (folder / "tenfold.yaml").write_text(yaml.safe_dump(study))
+    tenfold = ["snakemake", "-n", "--profile", "slurm", "--configfile", "tenfold.yaml"]
+    yield _row("`snakemake -n --profile slurm`, ten times the sweep", tenfold, folder)
+
+
+def _quick_study(folder):
+    walls = []
+    for cores in ("1", "2"):
+        study = ["--configfile", QUICK, "--config", f"results=on-{cores}"]
+        wall, cpu, mb = command(["snakemake", "--cores", cores, *study], folder)
+        status = subprocess.check_output(["dmlsweep", "status", "--json", *study], cwd=folder)
+        # Medians leave out the loading that each job's first replication pays for.
+        computing = sum(c["measured_seconds"] * c["done"] for c in json.loads(status)["cells"])
+        walls.append(wall)
+        name = f"Quick study, `--cores {cores}`: {walls[0] / wall:.2f}× one core"
+        yield [
+            f"{name}, {computing / cpu:.0%} in replications",
+            figure(wall),
+            figure(cpu),
+            f"{mb:,.0f}",
+        ]
+    yield _row("Its `dmlsweep status`", ["dmlsweep", "status", *study], folder)
+    yield _row("Its tables, figures and page", ["dmlsweep", "report", *study], folder)
+
+
+def run(only):
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        command(["dmlsweep", "init", str(folder)])
+        parts = {"commands": _commands, "quick": _quick_study}
+        rows = (row for name in only or parts for row in parts[name](folder))
+        print_table(["Step", "Wall s", "CPU s", "MB"], rows)

@@ -1,0 +1,78 @@
+"""Stored results are keyed by revision numbers, so numbers may not change without one.
+
+After raising a revision, record the new numbers with `python tests/estimators/test_golden.py`.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dmlsweep
+from dmlsweep import designs, estimators
+from dmlsweep.sweep.cell import code_revisions
+
+RECORD = Path(__file__).with_name("golden.json")
+SMALL = {"n": 120, "p": 150}
+BINARY = {**SMALL, "treatment": "binary"}
+
+# Optuna's trials and a thousand rounds of xgboost vary too much between builds to be recorded.
+CASES = {
+    method: ("alanazi2022", {"n": 120, "p": 40}, method, {})
+    for method in estimators.METHODS
+    if method != "dml-rf-tuned"
+}
+CASES |= {
+    f"{method}, wide and binary": ("alanazi2022", BINARY, method, {})
+    for method in ("dsl", "dsl-plus", "dml-rf", "dml-lasso", "double-selection")
+}
+CASES |= {
+    "forest by blocks": ("alanazi2022", {"n": 60, "p": 700}, "dml-rf", {"trees": 50}),
+    "published learners": (
+        "alanazi2022",
+        BINARY,
+        "dsl",
+        {"settings": "published", "learners": ["lasso", "knn", "forest"], "trees": 50},
+    ),
+    "x-dependent penalty": ("belloni2011", {}, "post-lasso", {"penalty": "x-dependent"}),
+    "cv penalty": ("belloni2011", {}, "post-lasso", {"penalty": "cv"}),
+    "expand": ("raina2024", {"confounders": 9, "unobserved": 2}, "lasso", {"expand": "both"}),
+    "errors": ("raina2024", {"noise_distribution": "lognormal"}, "oracle-ols", {}),
+    "search on thresholds": ("stress", {"kind": "thresholds", "n": 300}, "dsl-plus", {}),
+    "search on dense": ("stress", {"kind": "dense", "n": 300}, "dsl-plus", {}),
+}
+CASES |= {
+    f"stress, {kind}": ("stress", {"kind": kind}, "oracle-ols", {})
+    for kind in designs.DESIGNS["stress"].model_fields["kind"].annotation.__args__
+}
+
+
+def outcome(name):
+    design, parameters, method, options = CASES[name]
+    fit = dmlsweep.estimate(dmlsweep.simulate(design, seed=5, **parameters), method, **options)
+    revisions = code_revisions(design, method, estimators.resolve(method, options))
+    return {"revisions": revisions, "numbers": [round(fit.estimate, 6), round(fit.se, 6)]}
+
+
+def same_numbers(first, second):
+    # Other processors round the float32 products differently.
+    return np.allclose(first["numbers"], second["numbers"], rtol=0, atol=2e-4)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_numbers_change_only_with_a_revision(name):
+    now, recorded = outcome(name), json.loads(RECORD.read_text())[name]
+    assert now["revisions"] == recorded["revisions"], "record the numbers of the new revision"
+    assert same_numbers(now, recorded), "raise the revision of the code that changed"
+
+
+if __name__ == "__main__":
+    record = json.loads(RECORD.read_text()) if RECORD.exists() else {}
+    outcomes = {name: outcome(name) for name in CASES}
+    for name in outcomes.keys() & record.keys():
+        old, new = record[name], outcomes[name]
+        if old["revisions"] == new["revisions"] and not same_numbers(old, new):
+            raise SystemExit(f"{name}: the numbers changed, but no revision did")
+    lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in outcomes.items())
+    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
