@@ -6,6 +6,7 @@ the time of those alone is scaled up.
 
 import time
 import warnings
+from functools import partial
 from statistics import NormalDist
 
 import doubleml
@@ -16,6 +17,9 @@ from measure import Measured, draw, peak_mb, timed
 from sklearn import ensemble, linear_model, neighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+
+from dmlsweep.estimators.folds import draw_folds
+from dmlsweep.learners.target import Target
 
 scalable_seconds = []
 
@@ -65,19 +69,19 @@ def _boosting(binary, share):
     )
 
 
-def _lasso(binary, share, smallest=0.001):
+def _lasso(binary, share, wide=False):
     if binary:
         grid = np.geomspace(0.005, 1, 20)
         options = {"l1_ratios": [1], "solver": "liblinear", "scoring": "neg_log_loss"}
         return make_pipeline(
             StandardScaler(), linear_model.LogisticRegressionCV(Cs=grid, **options)
         )
-    return make_pipeline(StandardScaler(), linear_model.LassoCV(eps=smallest))
+    return make_pipeline(StandardScaler(), linear_model.LassoCV(eps=0.05 if wide else 0.001))
 
 
 def _stack(binary, share, wide):
     members = {
-        "lasso": _lasso(binary, share, 0.05 if wide else 0.001),
+        "lasso": _lasso(binary, share, wide),
         "glm": linear_model.LogisticRegression(C=1e4)
         if binary
         else linear_model.LinearRegression(),
@@ -94,7 +98,11 @@ def _stack(binary, share, wide):
 def _double_ml(data, make, share, folds, x=None):
     table = doubleml.DoubleMLData.from_arrays(data.x if x is None else x, data.y, data.d)
     learners = make(False, share), make(set(data.d) == {0, 1}, share)
-    model = doubleml.DoubleMLPLR(table, *learners, n_folds=folds).fit()
+    # The folds that we draw ourselves, so that the two sides' errors can be compared.
+    treatment, rows = Target.standardised(data.d), np.arange(data.n)
+    labels = draw_folds(np.random.default_rng(0), folds, treatment, None, True).labels
+    model = doubleml.DoubleMLPLR(table, *learners, draw_sample_splitting=False)
+    model.set_sample_splitting([(rows[labels != k], rows[labels == k]) for k in range(folds)]).fit()
     pairs = (data.y, "ml_l"), (data.d, "ml_m")
     return tuple(float(np.mean((v - model.predictions[name].ravel()) ** 2)) for v, name in pairs)
 
@@ -149,9 +157,11 @@ def _naive_ml(data, share):
 
 PEERS = {
     "forests": lambda data, share: _double_ml(data, _forest, share, 2),
-    "LassoCV": lambda data, share: _double_ml(data, _lasso, share, 5),
+    "LassoCV": lambda data, share: _double_ml(
+        data, partial(_lasso, wide=data.p >= data.n), share, 5
+    ),
     "stack": lambda data, share: _double_ml(
-        data, lambda *arguments: _stack(*arguments, 2 * data.p >= data.n), share, 2
+        data, partial(_stack, wide=2 * data.p >= data.n), share, 2
     ),
     "xgboost": lambda data, share: _double_ml(data, _boosting, share, 5),
     "oracle LassoCV": lambda data, share: _double_ml(data, _lasso, share, 5, _true_terms(data)),

@@ -10,6 +10,7 @@ from scipy.optimize import nnls
 
 import dmlsweep
 from dmlsweep import estimators, learners
+from dmlsweep.estimators.fixed_effects import separate_fixed_effects
 from dmlsweep.estimators.folds import draw_folds
 from dmlsweep.estimators.term_search import confounding_terms
 from dmlsweep.learners.binning import encode
@@ -66,7 +67,7 @@ def _times(n, p):
     yield "draw", n, p, seconds
     seconds, controls = _timed(Controls.standardised, data.x)
     yield "preparation", n, p, seconds + _timed(dmlsweep.estimate, data, "dml-oracle-ols")[0]
-    yield "search", n, p, _timed(confounding_terms, data, controls)[0]
+    yield "search", n, p, _timed(confounding_terms, data, controls, separate_fixed_effects(data))[0]
     for penalty in ("plug-in", "x-dependent", "cv"):
         options = estimators.resolve("double-selection", {"penalty": penalty})
         seconds, _ = _timed(
@@ -126,8 +127,7 @@ def run(only):
             [np.divide(cost.features(n, p), seconds) for n, p, seconds in observations]
         )
         fitted = nnls(relative, np.ones(len(relative)))[0]
-        print(
-            f"{work}: the model is {min(relative @ fitted):.2f} to {max(relative @ fitted):.2f} of the time"
-        )
+        shares = relative @ fitted
+        print(f"{work}: the model is {shares.min():.2f} to {shares.max():.2f} of the time")
         lines.append(f'    "{work}": ({", ".join(f"{rate:.2g}" for rate in fitted)}),')
     Path(rates.__file__).write_text("\n".join([*lines, "}\n"]))

@@ -154,3 +154,29 @@ def test_what_cannot_be_cross_fitted_is_refused():
         dmlsweep.estimate(dmlsweep.Data(data.y, 2 * data.x[:, 1], data.x), "dml-lasso")
     with pytest.raises(ValueError, match="did you mean 'forest'"):
         dmlsweep.estimate(data, "dsl", learners=["forrest"])
+
+
+@pytest.mark.parametrize("method", ["dsl-plus", "dsl", "dml-lasso"])
+def test_a_panels_unit_dummies_remove_its_unit_effects(method):
+    rng = np.random.default_rng(0)
+    unit = np.arange(900) % 60
+    effect = 2 * rng.standard_normal(60)[unit]
+    x = effect + rng.standard_normal(900)
+    d = effect + x + rng.standard_normal(900)
+    controls = np.column_stack([x, np.eye(60)[unit]])
+    data = dmlsweep.Data(d + effect + x + rng.standard_normal(900), d, controls, clusters=unit)
+    fit, within = dmlsweep.estimate(data, method), dmlsweep.estimate(data, "naive-ols")
+    assert fit.estimate == pytest.approx(within.estimate, abs=0.06)
+
+
+@pytest.mark.parametrize("method", ["dml-lasso", "dml-rlasso", "dsl", "dsl-plus"])
+def test_one_outlying_control_gives_no_confident_wild_estimate(method):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((500, 5))
+    d = x[:, 0] + rng.standard_normal(500)
+    y = d + 2 * x[:, 0] + rng.standard_normal(500)
+    x[0, 0] = 999
+    fit = dmlsweep.estimate(dmlsweep.Data(y, d, x), method)
+    # Leaving the spoilt control out altogether would give 2.
+    assert 0.8 < fit.estimate < 2.1
+    assert fit.se > 0.03

@@ -8,6 +8,7 @@ from sklearn.preprocessing import FunctionTransformer
 import dmlsweep
 from dmlsweep import Data
 from dmlsweep.errors import InfeasibleError
+from dmlsweep.estimators.fixed_effects import separate_fixed_effects
 from dmlsweep.estimators.ols import residual
 from dmlsweep.estimators.term_search import confounding_terms
 from dmlsweep.learners.controls import Controls
@@ -31,7 +32,7 @@ def confounded(form, seed=0, n=600, p=60):
 
 
 def terms_of(data):
-    return confounding_terms(data, Controls.standardised(data.x))
+    return confounding_terms(data, Controls.standardised(data.x), separate_fixed_effects(data))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -50,7 +51,7 @@ def test_the_search_finds_little_in_noise():
 def test_the_search_does_not_mistake_clusters_for_signal():
     rng = np.random.default_rng(0)
     clusters = np.arange(900) % 30
-    x, shocks = rng.standard_normal((30, 12))[clusters], rng.standard_normal((2, 30))[:, clusters]
+    x, shocks = rng.standard_normal((30, 40))[clusters], rng.standard_normal((2, 30))[:, clusters]
     data = Data(shocks[0] + rng.standard_normal(900), shocks[1], x, clusters=clusters)
     assert terms_of(data).shape[1] <= 3
 
@@ -99,3 +100,19 @@ def test_a_treatment_that_is_a_product_of_controls_is_refused():
     data, common = confounded(FORMS["interaction"])
     with pytest.raises(InfeasibleError, match="reproduce the treatment"):
         dmlsweep.estimate(Data(data.y, common, data.x))
+
+
+@pytest.mark.parametrize("clusters", [None, np.arange(300) // 2])
+def test_dense_confounding_with_nearly_as_many_columns_as_rows(clusters):
+    data, _ = confounded(lambda x: x.sum(axis=1) / 15, n=300, p=230)
+    data = Data(data.y, data.d, data.x, clusters=clusters)
+    fit, expected = dmlsweep.estimate(data, learners="lasso"), dmlsweep.estimate(data, "naive-ols")
+    assert fit.estimate == pytest.approx(expected.estimate, abs=0.1)
+
+
+def test_both_scores_agree_once_the_terms_are_removed():
+    data, _ = confounded(FORMS["square"])
+    shifted = Data(data.y, data.d + 100, data.x)
+    fit = dmlsweep.estimate(shifted, learners="lasso", score=["partialling-out", "instrumented"])
+    (other,) = fit.other_scores
+    assert (other.estimate, other.se) == pytest.approx((fit.estimate, fit.se))

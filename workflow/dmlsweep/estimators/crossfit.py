@@ -7,9 +7,10 @@ import numpy as np
 
 from dmlsweep.data import Data
 from dmlsweep.errors import InfeasibleError
+from dmlsweep.estimators.fixed_effects import Columns, separate_fixed_effects
 from dmlsweep.estimators.folds import Folds, draw_folds
 from dmlsweep.estimators.nuisance import Nuisance, NuisanceFit, fit_nuisances
-from dmlsweep.estimators.ols import residual, treatment_residual, true_terms
+from dmlsweep.estimators.ols import control_basis, residual, treatment_residual, true_terms
 from dmlsweep.estimators.options import CrossFitOptions, fewest_rows
 from dmlsweep.estimators.scores import pool_splits, solve_score
 from dmlsweep.estimators.term_search import beyond, confounding_terms
@@ -28,8 +29,9 @@ class _Problem:
 
     data: Data
     nuisances: tuple[Nuisance, Nuisance]
-    # Under `search`: a basis of the confounding terms, and the θ that was taken out of the outcome.
+    # A basis of what least squares removes: fixed effects, and the terms that `search` found.
     terms: np.ndarray | None
+    # The θ that `search` took out of the outcome.
     first_estimate: float
 
 
@@ -43,8 +45,9 @@ class _SplitFit:
 
 
 def cross_fit(data: Data, rng: np.random.Generator, options: CrossFitOptions) -> Estimate:
-    controls = Controls.standardised(data.x)
-    return _over_splits(data, controls, controls, rng, options)
+    columns = separate_fixed_effects(data)
+    controls = Controls.standardised(columns.for_learners)
+    return _over_splits(_problem(data, columns, controls, controls, options), rng, options)
 
 
 def cross_fit_on_true_terms(
@@ -54,7 +57,8 @@ def cross_fit_on_true_terms(
     of_treatment = true_terms(data, "treatment")
     of_both = np.unique(np.hstack([true_terms(data, "outcome"), of_treatment]), axis=1)
     controls = Controls.standardised(of_both), Controls.standardised(of_treatment)
-    return _over_splits(data, *controls, rng, options)
+    problem = _problem(data, Columns(of_both, of_both[:, :0]), *controls, options)
+    return _over_splits(problem, rng, options)
 
 
 def _fit_split(problem: _Problem, folds: Folds, options: CrossFitOptions) -> _SplitFit:
@@ -62,8 +66,10 @@ def _fit_split(problem: _Problem, folds: Folds, options: CrossFitOptions) -> _Sp
     outcome, treatment = fits = fit_nuisances(problem.nuisances, folds, options)
     v = data.d - treatment.predictions
     u = data.y - outcome.predictions - problem.first_estimate * treatment.predictions
+    if terms is not None and not options.search:
+        u, v = residual(u, terms), residual(v, terms)
     residuals = dict(zip(NUISANCES, (u, v), strict=True))
-    if terms is not None:
+    if terms is not None and options.search:
         stacks = [_stack_beyond(terms, *pair) for pair in zip(problem.nuisances, fits, strict=True)]
         terms = np.hstack([terms, beyond(np.array(stacks), terms)])
         u, v = residual(data.y, terms), residual(data.d, terms)
@@ -97,13 +103,19 @@ def _check_size(data: Data, treatment: Target, folds: int) -> None:
 
 
 def _problem(
-    data: Data, for_outcome: Controls, for_treatment: Controls, options: CrossFitOptions
+    data: Data,
+    columns: Columns,
+    for_outcome: Controls,
+    for_treatment: Controls,
+    options: CrossFitOptions,
 ) -> _Problem:
     outcome, treatment = Target.standardised(data.y), Target.standardised(data.d)
     _check_size(data, treatment, options.folds)
     terms, first_estimate = None, 0.0
+    if columns.fixed_effects.size:
+        terms = control_basis(columns.fixed_effects)
     if options.search:
-        terms = confounding_terms(data, for_outcome)
+        terms = confounding_terms(data, for_outcome, columns)
         if not outcome.binary:
             # Without θ·D in it, the outcome is less noisy, and no result depends on the size of θ.
             v = treatment_residual(data, terms)
@@ -116,17 +128,10 @@ def _problem(
     return _Problem(data, nuisances, terms, first_estimate)
 
 
-def _over_splits(
-    data: Data,
-    for_outcome: Controls,
-    for_treatment: Controls,
-    rng: np.random.Generator,
-    options: CrossFitOptions,
-) -> Estimate:
-    problem = _problem(data, for_outcome, for_treatment, options)
+def _over_splits(problem: _Problem, rng: np.random.Generator, options: CrossFitOptions) -> Estimate:
     treatment, reuse = problem.nuisances[1].target, options.settings == "tuned"
     drawn = [
-        draw_folds(rng, options.folds, treatment, data.clusters, reuse)
+        draw_folds(rng, options.folds, treatment, problem.data.clusters, reuse)
         for _ in range(options.repeats)
     ]
     splits = parallel_map(lambda folds: _fit_split(problem, folds, options), drawn)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dmlsweep.data import Data
 from dmlsweep.errors import InfeasibleError
-from dmlsweep.estimators.ols import jackknife_se
+from dmlsweep.estimators.ols import jackknife_se, residual
 from dmlsweep.estimators.options import CrossFitOptions, Score
 
 
@@ -27,7 +27,9 @@ def solve_score(
         raise InfeasibleError(
             "the controls reproduce the treatment, so its effect cannot be told from theirs"
         )
-    regressor = v if score == "partialling-out" else data.d
+    regressor = v
+    if score == "instrumented":
+        regressor = data.d if removed is None else residual(data.d, removed)
     fold_weight = np.ones(data.n)
     if data.clusters is not None and options.variance != "jackknife":
         # Each fold counts as the mean of its clusters, as in Chiang, Kato, Ma and Sasaki (2022).

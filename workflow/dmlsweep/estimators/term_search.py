@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dmlsweep.data import Data
+from dmlsweep.estimators.fixed_effects import Columns
 from dmlsweep.estimators.ols import control_basis, residual, treatment_residual
 from dmlsweep.estimators.term_candidates import Term, candidates
 from dmlsweep.learners.controls import Controls
@@ -21,7 +22,7 @@ _MOST_TERMS = 120
 _SPANNED = 1e-4
 # The least χ² for entry by both equations, for entry by the treatment alone, and for staying.
 _JOINT_FLOOR, _TREATMENT_FLOOR, _TO_STAY = 9, 5, 4
-_MOST_DENSE_COLUMNS, _MOST_DENSE_SHARE = 2000, 0.7
+_MOST_DENSE_COLUMNS, _FEWEST_SPARE_ROWS = 2000, 15
 _FEWEST_IN_A_TAIL = 3
 _ROWS_AT_ONCE = 8192
 
@@ -174,7 +175,7 @@ def _has_tail(data: Data, model: list[Term], p: int) -> bool:
 def _search(
     data: Data, controls: Controls, fixed: np.ndarray, anchors: list[Term]
 ) -> tuple[np.ndarray, list[Term]]:
-    """Add terms to `fixed`, which spans the `anchors` and perhaps all other columns."""
+    """Add terms to `fixed`, which spans the `anchors` and perhaps many other columns."""
     most, basis, terms = min(_MOST_TERMS, (data.n - fixed.shape[1]) // 5), fixed, list[Term]()
     for _ in range(_MOST_ROUNDS):
         (v, u), model = _residuals(data, basis), anchors + terms
@@ -192,16 +193,21 @@ def _search(
     return basis, anchors + terms
 
 
-def confounding_terms(data: Data, controls: Controls) -> np.ndarray:
-    """Orthonormal columns that span the terms found."""
-    # The lasso's penalty and the tests for many weak columns take the rows to be independent.
-    linear = _lasso_columns(data, controls) if data.clusters is None else []
-    room_for_all = data.clusters is None and (
-        len(linear) < controls.p <= min(_MOST_DENSE_COLUMNS, _MOST_DENSE_SHARE * data.n)
-    )
+def confounding_terms(data: Data, controls: Controls, columns: Columns) -> np.ndarray:
+    """Orthonormal columns that span the terms found, and any fixed effects."""
+    # The lasso and the tests for many weak columns count rows, not clusters. Left to themselves
+    # among many columns that describe whole clusters, they would fit each cluster exactly.
+    linear = [] if columns.identify_clusters else _lasso_columns(data, controls)
+    rows = data.n - columns.fixed_effects.shape[1]
+    room = min(_MOST_DENSE_COLUMNS, 0.9 * rows, rows - _FEWEST_SPARE_ROWS)
+    room_for_all = not columns.identify_clusters and len(linear) < controls.p <= room
     anchors = [Term(controls.columns[j], (j,)) for j in linear]
-    few = control_basis(controls.columns[linear].T)
-    every = control_basis(controls.columns.T) if room_for_all else few
+
+    def basis_of(chosen: np.ndarray) -> np.ndarray:
+        return control_basis(np.hstack([chosen.T, columns.fixed_effects]))
+
+    few = basis_of(controls.columns[linear])
+    every = basis_of(controls.columns) if room_for_all else few
     if not (room_for_all and _is_dense(data, few, every)):
         basis, model = _search(data, controls, few, anchors)
         if not (room_for_all and _has_tail(data, model, controls.p)):

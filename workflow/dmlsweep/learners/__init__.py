@@ -17,6 +17,8 @@ class Learner(NamedTuple):
     function: str
     # Part of every cell's hash: raise it whenever the predictions change.
     revision: int = 1
+    # Whether its predictions are held near the range of the training rows' targets.
+    bounded: bool = True
 
 
 LEARNERS: dict[str, Learner] = {
@@ -27,14 +29,14 @@ LEARNERS: dict[str, Learner] = {
     "post-lasso": Learner("rigorous:post_lasso"),
     "ridge": Learner("ridge:ridge"),
     "glm": Learner("glm:glm"),
-    "ols": Learner("least_squares:ols"),
+    "ols": Learner("least_squares:ols", bounded=False),
     "knn": Learner("knn:knn"),
     "forest": Learner("forest:forest"),
     "random-forest": Learner("forest:random_forest"),
     "tuned-forest": Learner("tuned_forest:tuned_forest"),
     "boosting": Learner("boosting:boosting"),
     "xgboost": Learner("xgb:xgboost"),
-    "zero": Learner("zero:zero"),
+    "zero": Learner("zero:zero", bounded=False),
 }
 
 
@@ -60,6 +62,10 @@ def names(library: Iterable[Any]) -> list[str]:
 
 def revisions(library: Iterable[Any]) -> dict[str, int]:
     return {name: LEARNERS[name].revision for name in library if _is_built_in(name)}
+
+
+def is_bounded(learner: Any) -> bool:
+    return _is_built_in(learner) and LEARNERS[learner].bounded
 
 
 def load(learner: Any) -> Callable[..., Any]:

@@ -45,8 +45,9 @@ class Path:
         self.working = np.empty(0, np.int64)
         # By variant, step and term: the intercept, then the working set.
         self.coefficients = np.zeros((1 + relax, len(fractions), 1))
-        self.coefficients[:, 0, 0] = log_odds(self.target) if logistic else self.target.mean()
-        self.steps_done = 0
+        self.coefficients[:, :, 0] = log_odds(self.target) if logistic else self.target.mean()
+        # A constant target leaves nothing to solve, and no scale for the tolerance.
+        self.steps_done = 0 if np.ptp(self.target) else len(fractions)
         self.gradient: np.ndarray | None = None
 
     def support_size(self, step: int) -> int:

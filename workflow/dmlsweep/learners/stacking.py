@@ -7,7 +7,7 @@ import numpy as np
 
 from dmlsweep import learners
 from dmlsweep.errors import InputError
-from dmlsweep.learners.task import Batch, Prediction
+from dmlsweep.learners.task import Batch, Prediction, Task
 from dmlsweep.parallel import one_library_thread
 
 
@@ -39,6 +39,14 @@ def _with_inner(learner: Any, batch: Batch) -> list[Prediction]:
     ]
 
 
+def _bounded(task: Task, prediction: Prediction) -> Prediction:
+    """One outlying control would otherwise give its row a residual that outweighs all others."""
+    known = task.target[task.train]
+    low, high = known.min() - np.ptp(known) / 4, known.max() + np.ptp(known) / 4
+    test, inner = prediction
+    return Prediction(test.clip(low, high), None if inner is None else inner.clip(low, high))
+
+
 def run_library(batch: Batch) -> Candidates:
     """A learner that fails is left out and recorded, unless it was the only one left."""
     candidates = Candidates({}, [])
@@ -47,6 +55,8 @@ def run_library(batch: Batch) -> Candidates:
             found = _with_inner(batch.library[place], batch)
             if not all(part is None or np.isfinite(part).all() for both in found for part in both):
                 raise ArithmeticError("some predictions are not finite")
+            if learners.is_bounded(batch.library[place]):
+                found = list(map(_bounded, batch.tasks, found))
             candidates.predictions[place] = found
         except Exception as error:
             last_chance = place == len(batch.library) - 1 and not candidates.predictions
