@@ -10,6 +10,7 @@ install: .venv/.installed
 .venv/.installed: envs/requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet -r envs/requirements.txt --editable .
+	.venv/bin/python -m compileall -q workflow/dmlsweep
 	touch $@
 
 .venv/.installed-dev: .venv/.installed envs/requirements-dev.txt

@@ -10,10 +10,10 @@ from dmlsweep.designs.base import (
     NoiseDistribution,
     Shape,
     Treatment,
-    expit,
     partially_linear,
     toeplitz_normal,
 )
+from dmlsweep.logistic import expit
 from dmlsweep.options import Number, Whole
 
 

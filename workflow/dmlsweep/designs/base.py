@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from dmlsweep.data import Data
+from dmlsweep.logistic import expit
 from dmlsweep.options import Options
 
 Treatment = Literal["continuous", "binary"]
@@ -103,7 +104,3 @@ def toeplitz_normal(rng: np.random.Generator, n: int, p: int, correlation: float
     for j in range(1, p):
         columns[j] += carry * columns[j - 1]
     return columns.T
-
-
-def expit(value: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(0.5 * value)

@@ -9,8 +9,9 @@ import numpy as np
 from dmlsweep.learners.binning import encode
 from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.screening import tree_columns
-from dmlsweep.learners.task import Batch, Prediction, Task, best_steps, expit, log_odds
+from dmlsweep.learners.task import Batch, Prediction, Task, best_steps
 from dmlsweep.learners.tree import Shape, Workspace, grow, workspace
+from dmlsweep.logistic import expit, log_odds
 from dmlsweep.parallel import parallel_map
 
 _RATE = 0.1

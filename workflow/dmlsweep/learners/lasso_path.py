@@ -12,7 +12,7 @@ import numpy as np
 from dmlsweep.learners.compiled import summing_kernel
 from dmlsweep.learners.controls import Controls, Scaling
 from dmlsweep.learners.lasso_solver import descend
-from dmlsweep.learners.task import expit, log_odds
+from dmlsweep.logistic import expit, log_odds
 from dmlsweep.parallel import parallel_map
 
 # The relaxed fit keeps this share of the penalty, which bounds it under separation or collinearity.

@@ -115,16 +115,6 @@ class Batch:
         return [found[task] for task in self.tasks]
 
 
-def expit(value: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(0.5 * value)
-
-
-def log_odds(target: np.ndarray) -> float:
-    """Of a binary target's mean, kept finite when only one level is present."""
-    share = np.clip(target.mean(), 0.1 / len(target), 1 - 0.1 / len(target))
-    return float(np.log(share / (1 - share)))
-
-
 def best_steps(losses: np.ndarray) -> tuple[int, np.ndarray]:
     """From losses by split and tuning step: the best step, and the best without each split.
 

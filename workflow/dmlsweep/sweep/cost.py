@@ -68,7 +68,7 @@ _COST_OF_REFITS = 5
 
 
 def expanded_columns(p: int, method: str, options: Mapping[str, Any]) -> int:
-    if plugins.is_reference(method) or not estimators.METHODS[method].reads_controls:
+    if plugins.is_reference(method) or not estimators.reads_controls(method):
         return p
     return expanded_width(p, options["expand"])
 
@@ -93,7 +93,7 @@ def _fit_seconds(cell: Cell, shape: Shape) -> float:
     if plugins.is_reference(cell.method):
         return 0
     options = cell.options
-    p = shape.p if estimators.METHODS[cell.method].reads_controls else _TRUE_TERMS
+    p = shape.p if estimators.reads_controls(cell.method) else _TRUE_TERMS
     if "learners" not in options:
         if "penalty" in options:
             return _seconds(f"selection, {options['penalty']}", shape.n, p)
