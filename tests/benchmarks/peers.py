@@ -90,7 +90,7 @@ def _stack(binary, share, wide):
         "boosting": _boosting(binary, share),
     }
     if binary:
-        return ensemble.StackingClassifier(list(members.items()))
+        return ensemble.StackingClassifier(list(members.items()), linear_model.LogisticRegression())
     weights = linear_model.LinearRegression(positive=True, fit_intercept=False)
     return ensemble.StackingRegressor(list(members.items()), weights)
 

@@ -55,7 +55,8 @@ def cross_fit_on_true_terms(
 ) -> Estimate:
     """E[Y|X] is θ·m + g, so the outcome's learner gets the terms of both equations."""
     of_treatment = true_terms(data, "treatment")
-    of_both = np.unique(np.hstack([true_terms(data, "outcome"), of_treatment]), axis=1)
+    distinct = {term.tobytes(): term for term in (*true_terms(data, "outcome").T, *of_treatment.T)}
+    of_both = np.reshape(list(distinct.values()), (-1, data.n)).T
     controls = Controls.standardised(of_both), Controls.standardised(of_treatment)
     problem = _problem(data, Columns(of_both, of_both[:, :0]), *controls, options)
     return _over_splits(problem, rng, options)

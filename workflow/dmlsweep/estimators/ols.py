@@ -87,7 +87,9 @@ def _too_many_controls(p: int, n: int) -> InfeasibleError:
 def residual(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """What a constant and `basis` leave of `values`, or of each of its lines."""
     centred = values - values.sum(axis=-1, keepdims=True, dtype=float) / values.shape[-1]
-    return centred - (centred @ basis) @ basis.T
+    if basis.size:
+        centred -= (centred @ basis) @ basis.T
+    return centred
 
 
 def unit_columns(controls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

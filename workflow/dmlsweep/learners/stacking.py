@@ -73,14 +73,16 @@ def non_negative_slopes(predictions: np.ndarray, target: np.ndarray) -> np.ndarr
 
 
 def stacking_weights(predictions: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Non-negative least squares on one learner to a line, scaled to sum to one.
+    """Non-negative least squares on one learner to a line, with weights that sum to one.
 
-    Centring makes the weights blind to the target's level. If no learner gets any weight, as
-    happens on noise, the one with the least error gets it all.
+    The sum is part of the problem: rescaling free weights would turn a trace of weight for a
+    noisy learner into all of it. Fitting the errors to 0 and one more row of ones to 1 gives
+    exactly the constrained solution, up to a factor.
     """
     if len(predictions) == 1:
         return np.ones(1)
-    weights = non_negative_slopes(predictions - target.mean(), target - target.mean())
-    if weights.sum() > 0:
-        return weights / weights.sum()
-    return np.eye(len(predictions))[np.square(predictions - target).sum(axis=1).argmin()]
+    errors = predictions - target
+    errors = errors / (np.linalg.norm(errors, axis=1).max() or 1)
+    anchored = np.column_stack([errors, np.ones(len(errors))])
+    weights = non_negative_slopes(anchored, np.r_[np.zeros(len(target)), 1])
+    return weights / weights.sum()
