@@ -144,6 +144,45 @@ def test_bad_arguments_give_a_message(run, command, message):
     assert message in run(command, status=1)
 
 
+PLUGINS = """from dmlsweep import Estimate
+from sklearn.linear_model import Ridge
+def rescales(data, rng, se=1.0):
+    data.y[:] *= 100
+    return Estimate(1.0, se)
+def raises(rng, n):
+    return 1 / 0
+def no_rng(data): ...
+ridge = Ridge(alpha=-1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (f"{ESTIMATE} --method mine.py", '"file.py:function"'),
+        (f"{ESTIMATE} --method mine.py:rescales --set sd=1", "did you mean 'se'"),
+        (f"{ESTIMATE} --method mine.py:rescales --set se=null", "its standard error None"),
+        (f"{ESTIMATE} --method mine.py:raises", "mine.py, line 7: ZeroDivisionError"),
+        (f"{ESTIMATE} --method mine.py:no_rng", "def no_rng(data, rng, ...)"),
+        (f"{ESTIMATE} --method mine.py:ridge", "not callable"),
+        (f"{ESTIMATE} --method dml-lasso --set learners=mine.py:ridge", "'alpha'"),
+        (f"{CALIBRATE} --method mine.py:rescale", "did you mean 'rescales'"),
+        ("simulate mine.py:raises", "n is required"),
+        ("simulate mine.py:raises --set n=5", "mine.py, line 7: ZeroDivisionError"),
+    ],
+)
+def test_a_faulty_plugin_gives_a_message(run, command, message):
+    Path("mine.py").write_text(PLUGINS)
+    assert message in run(command, status=1)
+
+
+def test_a_plugin_gets_neither_the_repeats_nor_the_data_of_other_methods(run):
+    Path("mine.py").write_text(PLUGINS)
+    command = f"{ESTIMATE} --json --repeats 2 --method"
+    _, after = json.loads(run(f"{command} mine.py:rescales,naive-ols"))
+    assert [after] == json.loads(run(f"{command} naive-ols"))
+
+
 def test_calibrate_writes_a_study_whose_cells_follow_the_tables_content(run):
     def folders(study):
         return {cell["folder"] for cell in Study.load([Path(study)], {}).description()["cells"]}

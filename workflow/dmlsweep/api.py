@@ -1,11 +1,12 @@
 """The two functions that most Python users need."""
 
+from copy import deepcopy
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from dmlsweep import designs, estimators
+from dmlsweep import designs, estimators, plugins
 from dmlsweep.data import Data
 from dmlsweep.errors import InputError
 from dmlsweep.parallel import parallel_map, using_threads
@@ -15,6 +16,7 @@ from dmlsweep.tables import checks, imputation, inference
 
 def simulate(design: str, *, seed: int | None = None, **parameters: Any) -> Data:
     """Draw one data set with a known effect."""
+    plugins.check("design", design, parameters)
     return designs.draw(design, _generator(seed), designs.resolve(design, parameters))
 
 
@@ -34,12 +36,18 @@ def estimate(
         )
     if not isinstance(threads, Integral) or threads < 1:
         raise InputError(f"threads must be a whole number from 1, not {threads!r}")
+    plugins.check("method", method, options)
     resolved = estimators.resolve(method, options)
     rng = _generator(seed)
 
     def fit(stream: np.random.Generator) -> Estimate:
         complete = imputation.complete(data, stream) if data.imputations else data
-        result = estimators.run(method, complete, stream, resolved)
+        if plugins.is_reference(method):
+            # A plug-in that centres in place must not change what the next method sees.
+            result = estimators.run(method, deepcopy(complete), stream, resolved)
+            result.check()
+        else:
+            result = estimators.run(method, complete, stream, resolved)
         jackknife = resolved.get("variance") == "jackknife"
         return inference.with_cluster_freedom(result, data.clusters, jackknife)
 

@@ -9,9 +9,11 @@ import hashlib
 import importlib.util
 import linecache
 import re
+import symtable
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+import traceback
+from collections.abc import Collection, Iterator, Mapping
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -20,6 +22,8 @@ from typing import Any, TypedDict
 from dmlsweep.errors import InputError, unknown
 
 _REFERENCE = re.compile(r".+\.py:\w+")
+# What a plug-in is given before its options.
+_ARGUMENTS = {"design": ("rng",), "method": ("data", "rng")}
 
 
 class Snapshot(TypedDict):
@@ -82,6 +86,55 @@ def _module_files(folder: Path, module: list[str]) -> list[str]:
             if (folder / file).is_file():
                 return [file, *("/".join([*module[:i], "__init__.py"]) for i in range(1, end))]
     return []
+
+
+def check(kind: str, name: Any, given: Collection[str]) -> None:
+    """Refuse a malformed "design" or "method", or a plug-in that cannot take the keys `given`."""
+    check_name(kind, name)
+    if is_reference(name):
+        frozen = snapshot(Path(split(name)[0]))
+        check_defined(name, frozen)
+        check_call(kind, name, given, frozen)
+
+
+def check_name(kind: str, name: Any) -> None:
+    if not isinstance(name, str):
+        raise InputError(f"{kind} must be a name, not {name!r}")
+    if ".py" in name and not is_reference(name):
+        raise InputError(f'write the {kind} {name!r} as "file.py:function"')
+
+
+def check_defined(reference: str, frozen: Snapshot) -> None:
+    (file, name), source = split(reference), frozen["sources"][frozen["file"]]
+    try:
+        symbols = symtable.symtable(source, file, "exec").get_symbols()
+    except SyntaxError as error:
+        raise InputError(f"plug-in file {file!r} is not valid Python: {error}") from None
+    names = [symbol.get_name() for symbol in symbols if symbol.is_local()]
+    if name not in names and "import *" not in source:
+        raise unknown(f"name in {file}:", name, names)
+
+
+def check_call(kind: str, reference: str, given: Collection[str], frozen: Snapshot) -> None:
+    """Refuse the call that a plain function would, without running its file."""
+    name, first = split(reference)[1], _ARGUMENTS[kind]
+    body = ast.parse(frozen["sources"][frozen["file"]]).body
+    found = [node for node in body if isinstance(node, ast.FunctionDef) and node.name == name]
+    if not found or found[-1].decorator_list:
+        return
+    signature = found[-1].args
+    ordered = [argument.arg for argument in (*signature.posonlyargs, *signature.args)]
+    if len(ordered) < len(first) and signature.vararg is None:
+        raise InputError(f"{reference}: a {kind} is written def {name}({', '.join(first)}, ...)")
+    keywords = dict(zip((a.arg for a in signature.kwonlyargs), signature.kw_defaults, strict=True))
+    accepted = [*ordered[len(first) :], *keywords]
+    for key in given:
+        if key not in accepted and signature.kwarg is None:
+            raise InputError(f"{reference}: {unknown('key', key, accepted)}")
+    required = ordered[len(first) : len(ordered) - len(signature.defaults)]
+    for key in (*required, *(key for key, default in keywords.items() if default is None)):
+        if key not in given:
+            raise InputError(f"{reference}: {key} is required")
 
 
 def revision(frozen: Snapshot) -> str:
@@ -157,6 +210,16 @@ def load(reference: str) -> Any:
     if not hasattr(module, name):
         raise unknown(f"name in {file}:", name, vars(module))
     return getattr(module, name)
+
+
+def describe(error: Exception) -> str:
+    """The error in one line, after the last line of a plug-in that it passed through."""
+    places = [
+        f"{Path(frame.f_code.co_filename).name}, line {line}: "
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if isinstance(frame.f_globals.get("__loader__"), _SnapshotLoader)
+    ]
+    return f"{''.join(places[-1:])}{type(error).__name__}: {error}"
 
 
 def _run(frozen: Snapshot) -> ModuleType:

@@ -1,10 +1,13 @@
 """What an estimator returns."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
-from math import inf
+from math import inf, isfinite
 from statistics import NormalDist
 
 import numpy as np
+
+from dmlsweep.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,13 @@ class Estimate:
     other_scores: tuple["Estimate", ...] = ()
     # Finite with clusters or imputations: the interval and the p-value then use Student's t.
     degrees_of_freedom: float = inf
+
+    def check(self) -> None:
+        """Refuse what gives no interval."""
+        with suppress(TypeError):
+            if isfinite(self.estimate) and isfinite(self.se) and self.se >= 0:
+                return
+        raise InputError(f"the estimate is {self.estimate} and its standard error {self.se}")
 
     @property
     def ci(self) -> tuple[float, float]:

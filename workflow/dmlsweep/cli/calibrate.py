@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from dmlsweep import designs, estimators
+from dmlsweep import designs, estimators, plugins
 from dmlsweep.cli import inputs
 from dmlsweep.designs import coded_table, fitted_truth
 from dmlsweep.errors import InputError
@@ -30,6 +30,7 @@ def run(arguments: Namespace) -> None:
     methods = list(dict.fromkeys(arguments.method or _METHODS))
     truths = list(dict.fromkeys(arguments.truth or _TRUTHS))
     for method in methods:
+        plugins.check("method", method, {})
         estimators.resolve(method, {})
     for truth in truths:
         parameters = {"table": str(table_file), "truth": truth, "theta": arguments.theta or 0}

@@ -24,10 +24,8 @@ Plan = dict[str, dict[str, Any]]
 
 
 def run(arguments: Namespace) -> int:
-    settings = inputs.settings(arguments.set)
-    if arguments.repeats:
-        settings["repeats"] = arguments.repeats
-    plan = _plan(arguments.method or [estimators.DEFAULT_METHOD], settings)
+    methods = arguments.method or [estimators.DEFAULT_METHOD]
+    plan = _plan(methods, inputs.settings(arguments.set), arguments.repeats)
     inputs.check_output(arguments.plot, forest_plot.SUFFIXES, arguments.file)
     inputs.check_output(arguments.residuals, writing.SUFFIXES, arguments.file)
     if arguments.residuals and not any(map(_may_have_residuals, plan)):
@@ -79,7 +77,7 @@ def _may_have_residuals(method: str) -> bool:
     return plugins.is_reference(method) or _takes(method, "folds")
 
 
-def _plan(methods: Sequence[str], settings: Mapping[str, Any]) -> Plan:
+def _plan(methods: Sequence[str], settings: Mapping[str, Any], repeats: int | None) -> Plan:
     """Give each setting to the built-in methods that have it, or else to the plug-ins."""
     plan: Plan = {method: {} for method in methods}
     for key, value in settings.items():
@@ -91,6 +89,9 @@ def _plan(methods: Sequence[str], settings: Mapping[str, Any]) -> Plan:
         for method in takers or (() if key == "repeats" else plan):
             plan[method][key] = value
     for method, options in plan.items():
+        if repeats and _takes(method, "repeats"):
+            options["repeats"] = repeats
+        plugins.check("method", method, options)
         estimators.resolve(method, options)
     return plan
 
@@ -102,9 +103,14 @@ def _fit_all(
     fits, refusals = {}, {}
     for method, options in plan.items():
         resolved = estimators.resolve(method, options)
-        steps = resolved.get("repeats", 1) * max(data.imputations, 1)
+        built_in = {} if plugins.is_reference(method) else resolved
+        steps = built_in.get("repeats", 1) * max(data.imputations, 1)
+        learners = (
+            *estimators.library(built_in, "outcome"),
+            *estimators.library(built_in, "treatment"),
+        )
         try:
-            with _progress(method, steps):
+            with _progress(method, steps), inputs.plain_plugin_errors(method, *learners):
                 fits[method] = api.estimate(data, method, seed=seed, threads=threads, **options)
         except InputError as refusal:
             refusals[method] = refusal

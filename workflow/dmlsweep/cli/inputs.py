@@ -1,13 +1,15 @@
 """What the table commands make of their arguments."""
 
 from argparse import Namespace
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import yaml
 
+from dmlsweep import plugins
 from dmlsweep.data import Data
 from dmlsweep.errors import InputError
 from dmlsweep.tables.files import read_table
@@ -58,3 +60,14 @@ def check_output(path: Path | None, suffixes: Collection[str], source: Path | No
     if source is not None and path.exists() and path.samefile(source):
         raise InputError(f"{path} is the input file, and would be overwritten")
     path.parent.mkdir(parents=True, exist_ok=True)
+
+
+@contextmanager
+def plain_plugin_errors(*used: object) -> Iterator[None]:
+    """If one of `used` is a plug-in, an error is the user's to mend and needs no traceback."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError | MemoryError) or not any(map(plugins.is_reference, used)):
+            raise
+        raise InputError(plugins.describe(error)) from error

@@ -5,15 +5,17 @@ from argparse import Namespace
 
 import numpy as np
 
-from dmlsweep import designs
+from dmlsweep import designs, plugins
 from dmlsweep.cli import inputs
 from dmlsweep.tables import writing
 
 
 def run(arguments: Namespace) -> None:
     inputs.check_output(arguments.output, writing.SUFFIXES)
-    parameters = designs.resolve(arguments.design, inputs.settings(arguments.set))
-    data = designs.draw(arguments.design, np.random.default_rng(arguments.seed), parameters)
+    design, parameters = arguments.design, inputs.settings(arguments.set)
+    plugins.check("design", design, parameters)
+    with inputs.plain_plugin_errors(design):
+        data = designs.draw(design, np.random.default_rng(arguments.seed), parameters)
     columns = {"y": data.y, "d": data.d, **{f"x{j + 1}": data.x[:, j] for j in range(data.p)}}
     if data.clusters is not None:
         columns["cluster"] = data.clusters

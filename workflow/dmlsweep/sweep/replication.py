@@ -54,8 +54,7 @@ def fit(cell: Cell, replication: int, data: Data, chosen: Mapping[str, Any]) -> 
     first = estimators.run(cell.method, data, rng, {**cell.options, **chosen})
     fits = [first, *first.other_scores][: len(cell.scores)]
     for each in fits:
-        if not (math.isfinite(each.estimate) and math.isfinite(each.se) and each.se >= 0):
-            raise ValueError(f"the estimate is {each.estimate} and its standard error {each.se}")
+        each.check()
     return fits
 
 

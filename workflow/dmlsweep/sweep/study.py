@@ -140,7 +140,7 @@ class Study:
             )
 
     def _resolve_scenario(self, design: Any, given: dict[str, Any]) -> Choice:
-        _check_name("design", design)
+        plugins.check_name("design", design)
         paths = {
             key: self._user_files.locate(str(given[key]))
             for key in getattr(designs.DESIGNS.get(design), "files", ())
@@ -151,7 +151,7 @@ class Study:
         parameters.update({key: given[key] for key in paths})
         for key in _RESULT_COLUMNS.intersection(parameters) if plugins.is_reference(design) else ():
             raise InputError(f"{design}: {key} is a column of the results; rename the parameter")
-        scenario = self._choice(_label(design, parameters), design, parameters, 1, paths)
+        scenario = self._choice(_label(design, parameters), design, parameters, "design", paths)
         return self._scenarios.setdefault(scenario.key, scenario)
 
     def _resolve_estimators(self, listed: list[Any]) -> list[Choice]:
@@ -160,11 +160,11 @@ class Study:
             given = dict(item) if isinstance(item, dict) else {"method": item}
             _check_entry_keys(given, "method", "name")
             method = given.pop("method")
-            _check_name("method", method)
+            plugins.check_name("method", method)
             name = given.pop("name", method)
             if not isinstance(name, str) or not name.strip():
                 raise InputError(f"{method}: name must be some text, not {name!r}")
-            estimator = self._choice(name, method, estimators.resolve(method, given), 2, {})
+            estimator = self._choice(name, method, estimators.resolve(method, given), "method", {})
             if name in chosen or self._estimators.setdefault(name, estimator).key != estimator.key:
                 raise InputError(f"two estimators are named {name!r}; give each its own `name`")
             chosen[name] = estimator
@@ -175,14 +175,14 @@ class Study:
         label: str,
         kind: str,
         settings: dict[str, Any],
-        positional: int,
+        role: str,
         paths: dict[str, Path],
     ) -> Choice:
         used: dict[str, str] = {}
         contents = {key: self._user_files.content_name(path) for key, path in paths.items()}
         hashed = self._user_files.without_folders([kind, {**settings, **contents}], used)
         if plugins.is_reference(kind):
-            self._user_files.check_call(kind, settings, positional)
+            self._user_files.check_call(role, kind, settings)
         key = digest([hashed, [self._user_files.plugin(file)[1] for file in used.values()]])
         files = {key: str(path) for key, path in paths.items()}
         return Choice(label, kind, settings, hashed[0], hashed[1], used, files, key)
@@ -224,13 +224,6 @@ def _check_entry_keys(given: Mapping[str, Any], required: str, *optional: str) -
             raise unknown("key", key, nearest)
     if required not in given:
         raise InputError(f"{required} is required in {given}")
-
-
-def _check_name(kind: str, name: Any) -> None:
-    if not isinstance(name, str):
-        raise InputError(f"{kind} must be a name, not {name!r}")
-    if ".py" in name and not plugins.is_reference(name):
-        raise InputError(f'write the {kind} {name!r} as "file.py:function"')
 
 
 def _shape(scenario: Choice) -> Shape | None:

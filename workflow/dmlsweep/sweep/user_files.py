@@ -1,14 +1,12 @@
 """Finds, checks and hashes the plug-ins and tables that a study names, without running them."""
 
-import ast
 import hashlib
-import symtable
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from dmlsweep import plugins
-from dmlsweep.errors import InputError, unknown
+from dmlsweep.errors import InputError
 
 
 def content_name(path: Path) -> str:
@@ -57,7 +55,7 @@ class UserFiles:
         if not plugins.is_reference(value):
             return value
         file, name = plugins.split(value)
-        self._check_defined(file, name)
+        plugins.check_defined(value, self.plugin(file)[0])
         self.note_use(used, Path(file).name, file)
         return f"{Path(file).name}:{name}"
 
@@ -65,37 +63,5 @@ class UserFiles:
         if self.plugin(used.setdefault(short, file))[1] != self.plugin(file)[1]:
             raise InputError(f"{used[short]} and {file} meet in one cell; rename one of them")
 
-    def _source(self, file: str) -> str:
-        frozen = self.plugin(file)[0]
-        return frozen["sources"][frozen["file"]]
-
-    def _check_defined(self, file: str, name: str) -> None:
-        source = self._source(file)
-        try:
-            symbols = symtable.symtable(source, file, "exec").get_symbols()
-        except SyntaxError as error:
-            raise InputError(f"plug-in file {file!r} is not valid Python: {error}") from None
-        names = [symbol.get_name() for symbol in symbols if symbol.is_local()]
-        if name not in names and "import *" not in source:
-            raise unknown(f"name in {file}:", name, names)
-
-    def check_call(self, reference: str, given: Collection[str], positional: int) -> None:
-        """Refuse the keywords that a plain function would, after its `positional` arguments."""
-        file, name = plugins.split(reference)
-        body = ast.parse(self._source(file)).body
-        found = [node for node in body if isinstance(node, ast.FunctionDef) and node.name == name]
-        if not found or found[-1].decorator_list:
-            return
-        signature = found[-1].args
-        ordered = [argument.arg for argument in (*signature.posonlyargs, *signature.args)]
-        keywords = dict(
-            zip((a.arg for a in signature.kwonlyargs), signature.kw_defaults, strict=True)
-        )
-        accepted = [*ordered[positional:], *keywords]
-        for key in given:
-            if key not in accepted and signature.kwarg is None:
-                raise InputError(f"{reference}: {unknown('key', key, accepted)}")
-        required = ordered[positional : len(ordered) - len(signature.defaults)]
-        for key in (*required, *(key for key, default in keywords.items() if default is None)):
-            if key not in given:
-                raise InputError(f"{reference}: {key} is required")
+    def check_call(self, kind: str, reference: str, given: Collection[str]) -> None:
+        plugins.check_call(kind, reference, given, self.plugin(plugins.split(reference)[0])[0])
