@@ -137,6 +137,9 @@ def test_one_refusal_does_not_cost_the_other_results(run, capsys):
         (f"{ESTIMATE} --plot plot.doc", ".png"),
         (f"{CALIBRATE} --truth lazo", "did you mean 'lasso'"),
         ("simulate alanazi2022 --set n=1,000", "without a comma"),
+        ("simulate alanazi2022 --set n=010", "leading zeros"),
+        ("simulate alanazi2022 --set n=1:30", "expected a number"),
+        ("simulate alanazi2022 --set n=[1", "cannot read"),
         ("simulate alanazi", "did you mean 'alanazi2022'"),
     ],
 )
@@ -181,6 +184,12 @@ def test_a_plugin_gets_neither_the_repeats_nor_the_data_of_other_methods(run):
     command = f"{ESTIMATE} --json --repeats 2 --method"
     _, after = json.loads(run(f"{command} mine.py:rescales,naive-ols"))
     assert [after] == json.loads(run(f"{command} naive-ols"))
+
+
+def test_a_plugin_gets_an_exponent_as_a_number(run):
+    Path("mine.py").write_text(PLUGINS)
+    (fit,) = json.loads(run(f"{ESTIMATE} --json --method mine.py:rescales --set se=1e-3"))
+    assert fit["se"] == 0.001
 
 
 def test_calibrate_writes_a_study_whose_cells_follow_the_tables_content(run):

@@ -126,3 +126,9 @@ def test_a_report_of_an_unfinished_study_is_marked_as_partial(unfinished):
     assert len(unfinished.rows()) == 8
     unfinished.run_here()
     assert not unfinished.described()["partial"]
+
+
+def test_config_takes_a_list_as_snakemake_does(project, capsys):
+    assert main(["status", "--json", "--config", "estimators=[simple-ols, naive-ols]"]) == 0
+    cells = json.loads(capsys.readouterr().out)["cells"]
+    assert [cell["estimator"] for cell in cells] == ["simple-ols", "naive-ols"]

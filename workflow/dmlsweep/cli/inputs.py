@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 
 from dmlsweep import plugins
 from dmlsweep.data import Data
 from dmlsweep.errors import InputError
+from dmlsweep.sweep.study_file import read_value
 from dmlsweep.tables.files import read_table
 
 
@@ -24,10 +24,7 @@ def settings(pairs: Iterable[str]) -> dict[str, Any]:
             raise InputError(f"--set takes KEY=VALUE, not {pair!r}")
         if key in parsed:
             raise InputError(f"--set gives {key} twice")
-        try:
-            parsed[key] = yaml.safe_load(f"[{text}]" if "," in text and text[0].isalpha() else text)
-        except yaml.YAMLError:
-            raise InputError(f"--set cannot read the value of {pair!r}") from None
+        parsed[key] = read_value(key, f"[{text}]" if "," in text and text[0].isalpha() else text)
     return parsed
 
 

@@ -35,14 +35,27 @@ def read(files: Iterable[Path], overrides: Mapping[str, Any]) -> dict[str, Any]:
     return {**values, **overrides}
 
 
-def read_overrides(pairs: Iterable[str]) -> dict[str, str]:
-    """The `KEY=VALUE` pairs of --config. They stay text, which the schema reads or refuses."""
+def read_overrides(pairs: Iterable[str]) -> dict[str, Any]:
+    """The `KEY=VALUE` pairs of --config. A lone value stays text, for the schema to read."""
     overrides = {}
     for pair in pairs:
-        key, equals, overrides[key] = pair.partition("=")
+        key, equals, text = pair.partition("=")
         if not equals:
             raise InputError(f"--config takes KEY=VALUE, not {pair!r}")
+        overrides[key] = read_value(key, text) if text.startswith(("[", "{")) else text
     return overrides
+
+
+def read_value(key: str, text: str) -> Any:
+    """A value from the command line, as a study file would give it."""
+    try:
+        reader = _Reader(text.encode())
+        node = reader.loader.get_single_node()
+        return text if node is None else reader.value(node, key)
+    except (yaml.YAMLError, RecursionError):
+        raise InputError(f"{key}: cannot read the value {text!r}") from None
+    except InputError as error:
+        raise InputError(str(error).removeprefix("line 1: ")) from None
 
 
 class _Reader:
