@@ -49,6 +49,15 @@ def test_the_treated_level_is_recognised_and_can_be_named(frame, untreated, trea
     np.testing.assert_array_equal(code(frame, treated=str(treated)).d, expected)
 
 
+def test_a_treatment_declared_categorical(frame):
+    treated = frame.trained == "yes"
+    for levels in (("drug", "0"), (10, 5)):
+        data = code(frame.assign(trained=np.where(treated, *levels)), categorical=["trained"])
+        np.testing.assert_array_equal(data.d, treated)
+    with pytest.raises(InputError, match="'trained' has 3 levels"):
+        code(frame.assign(trained=frame.index % 3), categorical=["trained"])
+
+
 def test_a_binary_outcome(frame):
     high = frame.wage > frame.wage.median()
     words = frame.assign(wage=np.where(high, "employed", "jobless"))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,7 +56,7 @@ def to_data(frame: pd.DataFrame, request: Request, decimal: str | None) -> Data:
     left_out = _row_names(frame) if request.controls is None else {}
     roles = _roles(list(frame.columns), request, left_out)
 
-    y, d = (reader.read(frame[name]) for name in (roles.outcome, roles.treatment))
+    y, d = (_target(frame[name], roles, reader) for name in (roles.outcome, roles.treatment))
     _refuse_total_row(y, roles.outcome, frame.index[-1])
     answered = np.flatnonzero(~is_missing(y) & ~is_missing(d))
     if len(answered) == 0:
@@ -155,6 +156,18 @@ def _refuse_total_row(y: Column, name: str, last_row: object) -> None:
         raise InputError(f"row {last_row} holds the total of {name!r}; delete that row")
 
 
+def _target(cells: pd.Series, roles: _Roles, reader: Reader) -> Column:
+    """The outcome or the treatment. Declared categorical, it is never taken for a quantity."""
+    if cells.name not in roles.categorical:
+        return reader.read(cells)
+    column = categories(cells, declared=True)
+    if len(column.levels) == 2:
+        # Two numbers keep their order and their units.
+        with suppress(InputError):
+            return reader.read(cells)
+    return column
+
+
 def _control(cells: pd.Series, roles: _Roles, reader: Reader) -> Column:
     declared = cells.name in roles.categorical or (
         isinstance(cells.dtype, pd.CategoricalDtype)
@@ -217,7 +230,7 @@ def _two_valued(
         raise InputError(
             f"the {role} {name!r} has {len(levels):,} levels "
             f"({', '.join(map(repr, levels[:5]))}{', …' * (len(levels) > 5)}). "
-            + ("It must be a number or have two" if chosen is None else "Naming one needs two")
+            + ("It must be a quantity or have two" if chosen is None else "Naming one needs two")
         )
     positive = coded.positive() if chosen is None else _level(levels, chosen, name)
     pair = levels[1 - positive], levels[positive]
