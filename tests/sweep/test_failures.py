@@ -101,7 +101,8 @@ def test_status_counts_and_points_to_a_replay(unfinished, capsys):
     assert total["spent"] * 3600 > sum(row["seconds"] for row in rows)
     assert total["left"] > 0
 
-    main(["status"])
+    (unfinished.folder / "config.yaml").rename("other.yaml")
+    main(["status", "--configfile", "other.yaml"])
     text = capsys.readouterr().out
     assert f"{len(failed)} failed: RuntimeError: the probe was told to fail" in text
     command = text.partition("to see one: dmlsweep ")[2].split()

@@ -66,6 +66,12 @@ def _study(arguments: argparse.Namespace) -> "Study":
     return Study.load([arguments.configfile], read_overrides(arguments.config))
 
 
+def _study_arguments(arguments: argparse.Namespace) -> list[str]:
+    """The words that give another command the same study."""
+    overrides = ["--config", *arguments.config] if arguments.config else []
+    return ["--configfile", str(arguments.configfile), *overrides]
+
+
 def _init(arguments: argparse.Namespace) -> None:
     from dmlsweep.sweep.scaffold import create
 
@@ -80,7 +86,11 @@ def _status(arguments: argparse.Namespace) -> None:
     from dmlsweep.sweep.status import as_text, survey
 
     state = survey(_study(arguments))
-    print(json.dumps(state, indent=2) if arguments.json else as_text(state))
+    print(
+        json.dumps(state, indent=2)
+        if arguments.json
+        else as_text(state, _study_arguments(arguments))
+    )
 
 
 def _report(arguments: argparse.Namespace) -> None:
@@ -114,9 +124,7 @@ def _retry(arguments: argparse.Namespace) -> None:
     if not Path("Snakefile").is_file():
         raise InputError("there is no Snakefile here; retry from the folder where the sweep ran")
     print(f"Retrying {forget(study)} failed replications.", flush=True)
-    command = [sys.executable, "-P", "-m", "snakemake", "--configfile", str(arguments.configfile)]
-    if arguments.config:
-        command += ["--config", *arguments.config]
+    command = [sys.executable, "-P", "-m", "snakemake", *_study_arguments(arguments)]
     if arguments.profile:
         command += ["--profile", arguments.profile]
     if arguments.cores or not arguments.profile:

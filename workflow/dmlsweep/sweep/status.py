@@ -1,5 +1,6 @@
 """How far a study is, from its result files alone."""
 
+import shlex
 import statistics
 from collections import Counter
 from typing import Any
@@ -55,7 +56,8 @@ def _survey_cell(
     }
 
 
-def as_text(state: dict[str, Any]) -> str:
+def as_text(state: dict[str, Any], study_arguments: list[str]) -> str:
+    """`study_arguments` name the study in the commands that the text suggests."""
     names = ("cell", "scenario", "estimator")
     total = {**state["total"], "cell": "", "scenario": "total", "estimator": ""}
     table = [[*names, *_COUNTS, "core-h spent", "core-h left"]]
@@ -76,7 +78,8 @@ def as_text(state: dict[str, Any]) -> str:
     for error in state["errors"][:_ERRORS_SHOWN]:
         lines.append(f"  {error['count']} {error['status']}: {_one_line(error['error'])[:200]}")
         if error["status"] == "failed":
-            lines.append(f"    to see one: dmlsweep replay {error['cell']} {error['replication']}")
+            replay = ["replay", error["cell"], str(error["replication"]), *study_arguments]
+            lines.append(f"    to see one: dmlsweep {shlex.join(replay)}")
     return "\n".join(lines)
 
 
