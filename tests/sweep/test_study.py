@@ -41,7 +41,7 @@ def parameter(study, key):
         ({"top": "name: ../up"}, "name"),
         ({"top": "name: Cells"}, "name"),
         ({"top": "name: $(id)"}, "cannot contain '$'"),
-        ({"top": "results: $NOT_SET_ANYWHERE/x"}, "cannot contain '$'"),
+        ({"top": "results: $NOT_SET_ANYWHERE/x"}, "NOT_SET_ANYWHERE is not set"),
         ({"top": "loop: &a [*a]"}, "an alias contains itself"),
         ({"top": "name: [half"}, "typed.yaml"),
         ({"scenario": "{design: alanazi2022, n: 1,000}"}, "n: write a number without a comma"),

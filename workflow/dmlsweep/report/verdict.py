@@ -156,10 +156,11 @@ def headline(ranked: pd.DataFrame) -> list[str]:
         lines.append(f"Coverage holds for {_listed(steady['label'])}.")
     else:
         top = tally.iloc[0]
+        ties = top["best_or_tied"] - top["best"]
         lines = [
             f"{top['label']} keeps its coverage in {top['keeps_coverage']} of {total} scenarios; "
-            f"no estimator does so more often. It has the lowest RMSE in {top['best']}, and is "
-            f"within Monte Carlo error of the lowest in {top['best_or_tied'] - top['best']} more."
+            f"no estimator does so more often. It has the lowest RMSE in {top['best']}"
+            + (f", and is within Monte Carlo error of the lowest in {ties} more." if ties else ".")
         ]
         winner = tally.loc[tally["best"].idxmax()]
         if winner["best"] > top["best"]:

@@ -62,4 +62,7 @@ class Settings(Overrides):
     @field_validator("results")
     @classmethod
     def _expanded(cls, results: str) -> str:
-        return _safe_in_paths(os.path.expanduser(os.path.expandvars(results)))  # noqa: PTH111
+        expanded = os.path.expanduser(os.path.expandvars(results))  # noqa: PTH111
+        if unset := re.search(r"\$\{?(\w+)", expanded):
+            raise ValueError(f"the environment variable {unset[1]} is not set")
+        return _safe_in_paths(expanded)
