@@ -1,23 +1,12 @@
-"""Writing files so that none is ever half written and users' text stays text."""
+"""Writing the report's files so that users' text stays text."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pandas as pd
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` once that has succeeded."""
-    with TemporaryDirectory(dir=path.parent, prefix=".writing-") as scratch:
-        draft = Path(scratch, path.name)
-        yield draft
-        draft.replace(path)
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:

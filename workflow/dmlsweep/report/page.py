@@ -5,9 +5,10 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from dmlsweep.output import replacing
 from dmlsweep.report import contents, figures, latex, verdict
 from dmlsweep.report.analysis import Analysis
-from dmlsweep.report.files import prepare, replacing, write_csv
+from dmlsweep.report.files import prepare, write_csv
 
 # A browser is slow to sort more. The CSV and LaTeX files hold every row.
 MOST_ROWS = 2000

@@ -1,12 +1,11 @@
 """summary.parquet and summary.csv."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from dmlsweep.report.files import replacing, write_csv
+from dmlsweep.output import of_one_type, replacing
+from dmlsweep.report.files import write_csv
 from dmlsweep.report.measures import summarise
 from dmlsweep.report.results import Results
 
@@ -33,17 +32,9 @@ def _parameter_columns(results: Results, taken: set[str]) -> pd.DataFrame:
     scenarios = results.parameters
     names = dict.fromkeys(name for given in scenarios.values() for name in given if name != "theta")
     columns = {
-        f"parameter_{name}" if name in taken else name: _column(
+        f"parameter_{name}" if name in taken else name: of_one_type(
             [given.get(name) for given in scenarios.values()]
         )
         for name in names
     }
     return pd.DataFrame(columns, index=list(scenarios))
-
-
-def _column(values: list[Any]) -> list[Any]:
-    """Parquet gives a column one type, so a mixed one becomes text."""
-    kinds = {type(value) for value in values if value is not None}
-    if kinds <= {int, float} or kinds == {bool}:
-        return values
-    return [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]

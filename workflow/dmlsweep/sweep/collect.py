@@ -1,9 +1,8 @@
 """Gathers a study's cells into replications.parquet, weights.parquet and study.json."""
 
-import json
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dmlsweep.output import of_one_type, replacing
 from dmlsweep.sweep import store
 from dmlsweep.sweep.plan import fingerprint, planned_counts
 from dmlsweep.sweep.store import CellStore
@@ -71,14 +71,9 @@ def _keys(description: Mapping[str, Any]) -> pa.Table:
     )
 
 
-def _column(values: Sequence[Any]) -> pa.Array:
-    """Numbers or truth values where all are of a kind, and text otherwise."""
-    kinds = {type(value) for value in values if value is not None}
-    small = all(abs(value) < 2**53 for value in values if isinstance(value, int))
-    if kinds and small and (kinds <= {int, float} or kinds == {bool}):
-        return pa.array(values)
-    texts = [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]
-    return pa.array(texts, pa.string())
+def _column(values: list[Any]) -> pa.Array:
+    column = pa.array(of_one_type(values))
+    return column.cast(pa.string()) if column.type == pa.null() else column
 
 
 def _mean_weights(rows: pa.Table) -> pa.Table:
@@ -108,7 +103,7 @@ def _writer(path: Path, fields: list[pa.Field]) -> Iterator[Callable[[pa.Table, 
             parquet.write_table(pa.Table.from_arrays([*repeated, *rest], schema=schema))
 
     with (
-        store.replacing(path) as draft,
+        replacing(path) as draft,
         draft.open("wb") as file,
         pq.ParquetWriter(file, schema) as parquet,
     ):

@@ -6,13 +6,11 @@ a shard. Snakemake may delete a shard; it never sees the progress files.
 
 import io
 import json
-import os
 import re
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +21,7 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from dmlsweep.errors import InputError
+from dmlsweep.output import replacing
 from dmlsweep.sweep.cell import Cell
 from dmlsweep.sweep.user_files import content_name
 
@@ -72,22 +71,6 @@ def merge_versions(each: Iterable[Versions]) -> Versions:
         for package, found in versions.items():
             merged.setdefault(package, set()).update(found)
     return {package: sorted(merged[package]) for package in sorted(merged)}
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a path to write to, which takes the place of `path` once it is whole and on disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        yield draft
-        with draft.open("rb") as file:
-            os.fsync(file)
-        draft.replace(path)
-    except OSError as error:
-        raise OSError(f"could not write {path}: {error.strerror or error}") from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:
