@@ -18,7 +18,6 @@ jobs: 200
 # The rest needs no change.
 executor: slurm
 retries: 4
-keep-going: true
 latency-wait: 60
 slurm-init-seconds-before-status-checks: 20
 slurm-status-command: squeue

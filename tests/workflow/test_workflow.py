@@ -72,12 +72,13 @@ def test_a_faulty_study_is_refused_without_a_traceback(project):
     assert not project.results.exists()
 
 
-def test_a_cell_that_only_fails_stops_early_and_loudly(project):
-    project.edit(replications=100)
+def test_a_cell_that_only_fails_stops_early_and_loudly_and_the_others_go_on(project):
+    project.edit(replications=100, estimators=["probe.py:fit", "simple-ols"], shard_size=100)
     (project.folder / "fail").write_text("1")
     output = project.start("snakemake", "--cores", "1").finish(succeeds=False)
     assert "RuntimeError: the probe was told to fail" in output
     assert project.calls().total() == 10
+    assert len(list(project.folder.glob("results/cells/*simple-ols*/*.parquet"))) == 1
 
 
 def test_retry_runs_only_the_failed_replications(project):

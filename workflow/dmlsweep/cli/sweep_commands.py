@@ -98,8 +98,10 @@ def _report(arguments: argparse.Namespace) -> None:
     from dmlsweep.sweep.collect import collect
 
     study = _study(arguments)
-    partial = collect(study.results, study.description())["partial"]
     folder = study.results / study.settings.name
+    # If this is interrupted, Snakemake must not take the old summary for that of the new rows.
+    (folder / "summary.parquet").unlink(missing_ok=True)
+    partial = collect(study.results, study.description())["partial"]
     write_summary(folder)
     write_report(folder)
     print(f"Wrote {folder / 'report.html'}{', marked as partial' if partial else ''}.")

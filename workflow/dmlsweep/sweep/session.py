@@ -108,6 +108,8 @@ class Session:
     def _let_the_plan_decide(self) -> None:
         """Neither a stale lock, a half-finished job nor an edited rule may need a flag."""
         self._workflow.execution_settings.lock = False
+        # One broken cell must not cost the others a night.
+        self._workflow.execution_settings.keep_going = True
         graph = self._workflow.dag_settings
         graph.force_incomplete = True
         graph.rerun_triggers = frozenset({RerunTrigger.MTIME})
