@@ -14,7 +14,7 @@ if __name__ == "__main__":
         choices=[*PARTS, "rates"],
         help="by default all but rates, which rewrites the cost model",
     )
-    parser.add_argument("only", nargs="*", help="methods; for waits, `commands` or `quick`")
+    parser.add_argument("only", nargs="*", help="methods; for waits, commands, quick or million")
     arguments = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     for part in [arguments.part] if arguments.part else PARTS:

@@ -5,8 +5,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import yaml
 from measure import command, figure, print_table
+
+from dmlsweep.sweep.store import CellStore, Rows, to_table
+from dmlsweep.sweep.study import Study
 
 REPOSITORY = Path(__file__).parents[2]
 QUICK = str(REPOSITORY / "workflow/studies/quick.yaml")
@@ -55,10 +59,42 @@ def _quick_study(folder):
     yield _row("Its tables, figures and page", ["dmlsweep", "report", *study], folder)
 
 
+def _million_rows(folder):
+    """A store of made-up estimates, which cost the same to reduce as real ones."""
+    scenarios = [
+        {"design": "alanazi2022", "n": list(range(100, 1100, 100)), "p": [5, 10, 20, 40, 80]}
+    ]
+    values = {
+        "replications": 10_000,
+        "scenarios": scenarios,
+        "estimators": ["simple-ols", "oracle-ols"],
+    }
+    (folder / "million.yaml").write_text(yaml.safe_dump(values))
+    study, rng = Study.load([folder / "million.yaml"], {}), np.random.default_rng(0)
+    fixed = {
+        "score": "none",
+        "theta": 0.5,
+        "se": 0.1,
+        "status": "ok",
+        "seconds": 1,
+        "draw_seconds": 0,
+    }
+    for entry in study.entries:
+        estimates = enumerate(rng.normal(0.5, 0.1, entry.planned))
+        table = to_table([{**fixed, "replication": i, "estimate": value} for i, value in estimates])
+        store = CellStore.of(folder / "results", entry.cell.folder)
+        store.write(store.shard_path(range(entry.planned)), entry.cell, Rows(table, {}))
+    given = ["--configfile", "million.yaml"]
+    yield _row("`dmlsweep status`, a million rows", ["dmlsweep", "status", *given], folder)
+    reduce = ["snakemake", "--cores", "1", *given]
+    yield _row("Collecting and summarising them", [*reduce, "--until", "tables"], folder)
+    yield _row("Their figures and page", reduce, folder)
+
+
 def run(only):
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         command(["dmlsweep", "init", str(folder)])
-        parts = {"commands": _commands, "quick": _quick_study}
+        parts = {"commands": _commands, "quick": _quick_study, "million": _million_rows}
         rows = (row for name in only or parts for row in parts[name](folder))
         print_table(["Step", "Wall s", "CPU s", "MB"], rows)

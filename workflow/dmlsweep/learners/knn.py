@@ -11,6 +11,8 @@ from dmlsweep.parallel import parallel_map
 
 _PUBLISHED_NEIGHBOURS = 10
 _TUNED_COLUMNS = 16
+# Every query is compared with every known row, so more would make the time quadratic.
+_MOST_KNOWN_ROWS = 8000
 _QUERIES_AT_ONCE = 256
 
 
@@ -54,6 +56,8 @@ def _tuned(batch: Batch, task: Task, signals: np.ndarray) -> Prediction:
     """On the screened columns, each stretched by its correlation with the target."""
 
     def predict(rows: np.ndarray, asked: np.ndarray, signal: np.ndarray) -> np.ndarray:
+        if len(rows) > _MOST_KNOWN_ROWS:
+            rows = np.random.default_rng(task.seed).choice(rows, _MOST_KNOWN_ROWS, replace=False)
         chosen = strongest(signal, _TUNED_COLUMNS)
         stretch = np.sqrt(signal[chosen])[:, None]
         known, queries = (batch.controls.take(part, chosen) * stretch for part in (rows, asked))
