@@ -31,6 +31,8 @@ SIZES = [
     (20000, 30),
     (3000, 5000),
 ]
+# Only this work may be priced by the last three features, which would mislead far beyond the grid.
+QUADRATIC = ("glm", "ridge", "knn", "least squares", "search")
 PUBLISHED = {"settings": "published"}
 
 
@@ -126,6 +128,7 @@ def run(only):
         relative = np.array(
             [np.divide(cost.features(n, p), seconds) for n, p, seconds in observations]
         )
+        relative[:, -3:] *= work.startswith(QUADRATIC)
         fitted = nnls(relative, np.ones(len(relative)))[0]
         shares = relative @ fitted
         print(f"{work}: the model is {shares.min():.2f} to {shares.max():.2f} of the time")

@@ -30,19 +30,10 @@ def features(n: float, p: float) -> tuple[float, ...]:
     rows, columns = n / 1000, p / 1000
     # A tree's depth grows with the logarithm of its rows.
     tree_rows = rows * math.log2(max(n, 2)) / 10
-    return (
-        1,
-        rows,
-        rows * min(p, 100) / 100,
-        rows * columns,
-        # A Gram matrix of the columns, or of the rows.
-        rows * columns * columns * (p < n),
-        rows * rows * columns * (p >= n),
-        rows * rows,
-        tree_rows,
-        tree_rows * columns,
-        min(p, n, 200) / 100,
-    )
+    linear = (1, min(p, n, 200) / 100, rows, rows * min(p, 100) / 100, rows * columns)
+    # A Gram matrix of the columns or of the rows, and distances between rows.
+    quadratic = (rows * columns**2 * (p < n), rows**2 * columns * (p >= n), rows**2)
+    return (*linear, tree_rows, tree_rows * columns, *quadratic)
 
 
 def _seconds(work: str, n: float, p: float) -> float:
@@ -108,7 +99,9 @@ def _fit_seconds(cell: Cell, shape: Shape) -> float:
         for name in library:
             refitted = nested and (name in _REFITTED or options["settings"] == "published")
             each = _learner_seconds(name, training_rows, p, binary, options)
-            seconds += each * (_COST_OF_REFITS if refitted and name != "lasso" else 1)
+            # With more columns than rows, the refits share the Gram matrix that costs the most.
+            shares_work = name == "lasso" or (name in ("glm", "ridge") and p >= training_rows)
+            seconds += each * (_COST_OF_REFITS if refitted and not shares_work else 1)
     once = _seconds("preparation", shape.n, p) + options["search"] * _seconds("search", shape.n, p)
     return once + seconds * options["folds"] * options["repeats"]
 
