@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,6 @@ SIZES = [
 ]
 # Only this work may be priced by the last three features, which would mislead far beyond the grid.
 QUADRATIC = ("glm", "ridge", "knn", "least squares", "search")
-PUBLISHED = {"settings": "published"}
 
 
 def _timed(call, *arguments, **options):
@@ -42,8 +42,8 @@ def _timed(call, *arguments, **options):
     return time.process_time() - start, result
 
 
-def _learner_times(controls, column, library, folds, options=None, wants_inner=False, fits=2):
-    """Training rows, and each learner's seconds for one fit. Later learners share earlier work."""
+def _learner_times(controls, column, variant, library, folds=5, wants_inner=False, fits=2):
+    """Each learner's seconds for one fit. Later learners share earlier ones' work."""
     target = Target.standardised(column)
     drawn = draw_folds(np.random.default_rng(0), folds, target, None, reuse=True)
     tasks = [
@@ -57,10 +57,11 @@ def _learner_times(controls, column, library, folds, options=None, wants_inner=F
         )
         for k, inner in enumerate(drawn.inner[:fits])
     ]
-    batch = Batch(Controls(controls.columns), tasks, options or {}, library)
-    return len(tasks[0].train), {
-        name: _timed(learners.load(name), batch)[0] / len(tasks) for name in library
-    }
+    options = {"settings": "published"} if "published" in variant else {}
+    batch = Batch(Controls(controls.columns), tasks, options, library)
+    for name in library:
+        seconds, _ = _timed(learners.load(name), batch)
+        yield name + variant, len(tasks[0].train), controls.p, seconds / len(tasks)
 
 
 def _times(n, p):
@@ -86,32 +87,18 @@ def _times(n, p):
         seconds, _ = _timed(Forest(p, drawn, 10, 3).predict, codes, data.y[half], 0)
         yield "tree", len(half), drawn, seconds / 10
 
+    # Learners that stop early run longer on a stronger signal. This one is middling.
+    y = data.y + 2 * np.abs(data.x[:, 0]) + data.x[:, 1] * data.x[:, 2]
     plus = estimators.resolve("dsl-plus", {})["learners"]
-    runs = [(data.y, "", [*plus, "post-lasso"], 5, None, False, 5), (data.y, "", ["xgboost"], 5)]
-    runs += [
-        (data.y, "", ["glm", "knn"], 2, None, True),
-        (data.y, ", published", ["lasso", "knn"], 2, PUBLISHED),
-    ]
-    runs += [
-        (
-            data.d,
-            ", binary",
-            ["lasso", "relaxed-lasso", "dictionary-lasso", "glm"],
-            5,
-            None,
-            False,
-            5,
-        )
-    ]
+    time_them = partial(_learner_times, controls)
+    yield from time_them(y, "", plus, fits=5)
+    yield from time_them(data.d, ", binary", [*plus[:3], "glm"], fits=5)
+    yield from time_them(y, "", ["xgboost"])
+    yield from time_them(y, "", ["glm", "knn"], folds=2, wants_inner=True)
+    yield from time_them(y, ", published", ["lasso", "knn"], folds=2)
     if (n, p) in SMALL:
-        runs += [
-            (data.y, ", published", ["xgboost"], 2, PUBLISHED, False, 1),
-            (data.y, "", ["ols"] * (p < n / 2), 5),
-        ]
-        runs += [(data.y, "", ["tuned-forest"] * (n * p < 40_000), 5, None, False, 1)]
-    for column, variant, *arguments in runs:
-        rows, found = _learner_times(controls, column, *arguments)
-        yield from ((name + variant, rows, p, seconds) for name, seconds in found.items())
+        yield from time_them(y, ", published", ["xgboost"], folds=2, fits=1)
+        yield from time_them(y, "", ["tuned-forest"] * (n * p < 40_000), fits=1)
 
 
 def run(only):

@@ -114,6 +114,9 @@ def _learner_seconds(
         rule = options["columns"] or ("sqrt" if binary or name == "forest" else "third")
         drawn = {"third": p / 3, "sqrt": math.sqrt(p), "all": p}[rule]
         return _seconds("binning", n, p) + (options["trees"] or 500) * _seconds("tree", n, drawn)
+    if name == "post-lasso":
+        # One selection of the two that were timed.
+        return _seconds(f"selection, {options.get('penalty', 'plug-in')}", n, p) / 2
     if published and name in ("boosting", "xgboost"):
         return _seconds("xgboost, published", n, p)
     variants = [f"{name}, published"] * published + [f"{name}, binary"] * binary + [name]
