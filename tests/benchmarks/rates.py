@@ -13,7 +13,7 @@ import dmlsweep
 from dmlsweep import estimators, learners
 from dmlsweep.estimators.fixed_effects import separate_fixed_effects
 from dmlsweep.estimators.folds import draw_folds
-from dmlsweep.estimators.term_search import confounding_terms
+from dmlsweep.estimators.search.terms import confounding_terms
 from dmlsweep.learners.binning import encode
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.forest import Forest

@@ -10,7 +10,7 @@ from dmlsweep import Data
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators.fixed_effects import separate_fixed_effects
 from dmlsweep.estimators.ols import residual
-from dmlsweep.estimators.term_search import confounding_terms
+from dmlsweep.estimators.search.terms import confounding_terms
 from dmlsweep.learners.controls import Controls
 
 FORMS = {

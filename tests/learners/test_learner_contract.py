@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from dmlsweep import learners
+from dmlsweep.core.parallel import using_threads
 from dmlsweep.learners import tuned_forest, xgb
 from dmlsweep.learners.stacking import run_library
-from dmlsweep.parallel import using_threads
 
 CASES = [(name, "tuned") for name in learners.LEARNERS if name != "zero"]
 CASES += [(name, "published") for name in ("lasso", "knn", "forest", "boosting")]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dmlsweep.report import results
+from dmlsweep.report import collected
 from dmlsweep.report.analysis import Analysis
 
 COLUMNS = {
@@ -84,4 +84,4 @@ def make_results(tmp_path):
 
 @pytest.fixture
 def analyse(make_results):
-    return lambda **settings: Analysis(results.load(make_results(**settings)))
+    return lambda **settings: Analysis(collected.load(make_results(**settings)))

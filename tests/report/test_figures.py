@@ -1,13 +1,13 @@
 import numpy as np
 
-from dmlsweep.report.figures import plan
+from dmlsweep.report.figures import catalogue
 from dmlsweep.report.files import safe_names
 
 DESIGN = {"design": "mine.py:make"}
 
 
 def plots(analysis, kind):
-    return [plot for plot in plan.Plan(analysis).plots() if plot.kind == kind]
+    return [plot for plot in catalogue.Plan(analysis).plots() if plot.kind == kind]
 
 
 def test_entries_that_form_one_grid_are_joined(analyse):
@@ -23,7 +23,7 @@ def test_sweeps_through_one_default_stay_apart_and_leave_out_its_extras(analyse)
         DESIGN | {"n": [3, 1, 2], "kind": "a"},
         DESIGN | {"n": 2, "kind": ["b", "a"]},
     ]
-    sweeps = plots(analyse(grids=grids, replications=5), plan.SWEEP)
+    sweeps = plots(analyse(grids=grids, replications=5), catalogue.SWEEP)
     assert sorted(plot.subject for plot in sweeps) == ["kind (n=2)", "n (kind=a)"]
     for plot in sweeps:
         (legend,) = plot.draw().figure.legends
@@ -39,7 +39,7 @@ def test_a_wild_cell_does_not_flatten_the_rest_and_an_infeasible_one_is_marked(a
 
     names = [f"e{i}" for i in range(15)]
     analysis = analyse(grids=[DESIGN | {"k": [1, 2, 3, 4]}], estimators=names, draw=draw)
-    (sweep,) = plots(analysis, plan.SWEEP)
+    (sweep,) = plots(analysis, catalogue.SWEEP)
     figure = sweep.draw().figure
     bias = figure.axes[0]
     assert len(figure.axes) == 4 * 3
@@ -54,7 +54,7 @@ def test_a_heat_map_puts_each_scenario_in_its_place(analyse):
         return {"estimate": 0.5 + 10 * parameters["a"] + parameters["b"] + 0 * shared}
 
     analysis = analyse(grids=[DESIGN | {"a": [2, 1], "b": [1, 2, 3]}], draw=draw, replications=3)
-    axes = plots(analysis, plan.HEAT_MAP)[0].draw().figure.axes[0]
+    axes = plots(analysis, catalogue.HEAT_MAP)[0].draw().figure.axes[0]
     assert axes.get_ylabel() == "a"
     assert [label.get_text() for label in axes.get_yticklabels()] == ["1", "2"]
     assert axes.collections[0].get_array().tolist() == [[11, 12, 13], [21, 22, 23]]
@@ -63,13 +63,13 @@ def test_a_heat_map_puts_each_scenario_in_its_place(analyse):
 def test_histograms_come_raw_and_trimmed_for_each_p_and_score(analyse):
     listed = [{"method": "dsl", "score": ["s", "t"]}, "oracle-ols"]
     analysis = analyse(grids=[DESIGN | {"n": [1, 2], "p": [3, 4]}], estimators=listed)
-    assert {plot.subject for plot in plots(analysis, plan.HISTOGRAM)} == {
+    assert {plot.subject for plot in plots(analysis, catalogue.HISTOGRAM)} == {
         f"p={p}, {score}{version}"
         for p in (3, 4)
         for score in "st"
         for version in ("", ", trimmed")
     }
-    looks = plan.Plan(analysis).looks
+    looks = catalogue.Plan(analysis).looks
     assert looks["dsl (s)"].color == looks["dsl (t)"].color != looks["oracle-ols"].color
 
 

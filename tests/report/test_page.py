@@ -11,7 +11,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from dmlsweep.report import figures, latex, write_report, write_summary
-from dmlsweep.report.figures import plan
+from dmlsweep.report.figures import catalogue
 
 NAMES = [
     "<img src=x onerror=\"document.title='run'\">",
@@ -57,7 +57,7 @@ def awkward(make_results):
 
 @pytest.fixture
 def without_figures(monkeypatch):
-    monkeypatch.setattr(plan.Plan, "plots", lambda self: [])
+    monkeypatch.setattr(catalogue.Plan, "plots", lambda self: [])
 
 
 def test_names_stay_text_and_every_figure_says_partial(awkward, monkeypatch):

@@ -3,8 +3,8 @@ import pytest
 
 import dmlsweep
 from dmlsweep import Data, Estimate, InputError
-from dmlsweep.tables.imputation import complete
-from dmlsweep.tables.inference import pool
+from dmlsweep.inference.imputation import complete
+from dmlsweep.inference.pooling import pool
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dmlsweep import Estimate, parallel
+from dmlsweep import Estimate
+from dmlsweep.core import parallel
 
 HERE = Path(__file__).parent
 SHIFT = 0.0

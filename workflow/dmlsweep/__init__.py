@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dmlsweep.api import estimate, simulate
-    from dmlsweep.data import Data
+    from dmlsweep.core.data import Data
+    from dmlsweep.core.estimate import Estimate
     from dmlsweep.errors import InputError
-    from dmlsweep.result import Estimate
 
 __all__ = ["Data", "Estimate", "InputError", "estimate", "simulate"]
 
 # Loaded on first use: every Slurm job and `dmlsweep --help` pay for what is imported here.
 _HOMES = {
-    "Data": "data",
-    "Estimate": "result",
+    "Data": "core.data",
+    "Estimate": "core.estimate",
     "InputError": "errors",
     "estimate": "api",
     "simulate": "api",

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from dmlsweep import designs, estimators, plugins
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Estimate
+from dmlsweep.core.parallel import parallel_map, using_threads
 from dmlsweep.errors import InputError
-from dmlsweep.parallel import parallel_map, using_threads
-from dmlsweep.result import Estimate
-from dmlsweep.tables import checks, imputation, inference
+from dmlsweep.estimators import identification
+from dmlsweep.inference import imputation, pooling
 
 
 def simulate(design: str, *, seed: int | None = None, **parameters: Any) -> Data:
@@ -49,16 +50,16 @@ def estimate(
         else:
             result = estimators.run(method, complete, stream, resolved)
         jackknife = resolved.get("variance") == "jackknife"
-        return inference.with_cluster_freedom(result, data.clusters, jackknife)
+        return pooling.with_cluster_freedom(result, data.clusters, jackknife)
 
     with using_threads(threads):
         # A table was checked when it was coded.
         if data.source is None:
-            checks.refuse_few_clusters(data)
+            identification.refuse_few_clusters(data)
             if estimators.reads_controls(method):
-                checks.refuse_reproduced(data)
+                identification.refuse_reproduced(data)
         if data.imputations:
-            return inference.pool(parallel_map(fit, rng.spawn(data.imputations)))
+            return pooling.pool(parallel_map(fit, rng.spawn(data.imputations)))
         return fit(rng)
 
 

@@ -8,11 +8,10 @@ from pathlib import Path
 import yaml
 
 from dmlsweep import designs, estimators, plugins
-from dmlsweep.cli import inputs
+from dmlsweep.cli import inputs, readout
+from dmlsweep.core.parallel import one_library_thread
 from dmlsweep.designs import coded_table, fitted_truth
 from dmlsweep.errors import InputError
-from dmlsweep.parallel import one_library_thread
-from dmlsweep.tables import readout
 
 _TRUTHS = ["lasso", "boosting"]
 _METHODS = ["naive-ols", "double-selection", "dml-lasso", "dml-rf", "dsl", "dsl-plus", "oracle-ols"]

@@ -13,12 +13,12 @@ import pandas as pd
 from joblib import cpu_count
 from tqdm import tqdm
 
-from dmlsweep import api, estimators, parallel, plugins
-from dmlsweep.cli import inputs
-from dmlsweep.data import Data
+from dmlsweep import api, estimators, plugins
+from dmlsweep.cli import forest_plot, inputs, readout, records, writing
+from dmlsweep.core import parallel
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Estimate
 from dmlsweep.errors import InputError
-from dmlsweep.result import Estimate
-from dmlsweep.tables import forest_plot, readout, records, writing
 
 Plan = dict[str, dict[str, Any]]
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from dmlsweep import plugins
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
 from dmlsweep.errors import InputError
 from dmlsweep.sweep.study_file import read_value
 from dmlsweep.tables.files import read_table

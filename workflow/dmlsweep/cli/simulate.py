@@ -6,8 +6,7 @@ from argparse import Namespace
 import numpy as np
 
 from dmlsweep import designs, plugins
-from dmlsweep.cli import inputs
-from dmlsweep.tables import writing
+from dmlsweep.cli import inputs, writing
 
 
 def run(arguments: Namespace) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from dmlsweep import plugins
-from dmlsweep.data import Data, check_size
+from dmlsweep.core.data import Data, check_size
+from dmlsweep.core.options import validate
 from dmlsweep.designs.alanazi2022 import Alanazi2022
 from dmlsweep.designs.base import Design, Shape
 from dmlsweep.designs.belloni2011 import Belloni2011
@@ -14,7 +15,6 @@ from dmlsweep.designs.calibrated import Calibrated
 from dmlsweep.designs.raina2024 import Raina2024
 from dmlsweep.designs.stress import Stress
 from dmlsweep.errors import InputError, unknown
-from dmlsweep.options import validate
 
 DESIGNS: dict[str, type[Design]] = {
     "alanazi2022": Alanazi2022,

@@ -3,7 +3,9 @@
 import numpy as np
 from pydantic import Field
 
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
+from dmlsweep.core.logistic import expit
+from dmlsweep.core.options import Number, Whole
 from dmlsweep.designs.base import (
     Design,
     Equation,
@@ -13,8 +15,6 @@ from dmlsweep.designs.base import (
     partially_linear,
     toeplitz_normal,
 )
-from dmlsweep.logistic import expit
-from dmlsweep.options import Number, Whole
 
 
 class Alanazi2022(Design):

@@ -5,9 +5,9 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from dmlsweep.data import Data
-from dmlsweep.logistic import expit
-from dmlsweep.options import Options
+from dmlsweep.core.data import Data
+from dmlsweep.core.logistic import expit
+from dmlsweep.core.options import Options
 
 Treatment = Literal["continuous", "binary"]
 NoiseDistribution = Literal["normal", "t3", "t5", "laplace", "exponential", "lognormal", "uniform"]

@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from dmlsweep import learners
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
+from dmlsweep.core.options import Number, Whole
 from dmlsweep.designs import coded_table
 from dmlsweep.designs.base import Design, Shape
 from dmlsweep.errors import InputError
-from dmlsweep.options import Number, Whole
 
 
 class Calibrated(Design):

@@ -9,7 +9,7 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from dmlsweep.data import Data, is_two_valued
+from dmlsweep.core.data import Data, is_two_valued
 from dmlsweep.designs.base import Shape
 from dmlsweep.errors import InputError
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from dmlsweep.data import Data, is_two_valued
+from dmlsweep.core.data import Data, is_two_valued
+from dmlsweep.core.parallel import one_library_thread
 from dmlsweep.designs import coded_table
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.stacking import run_library
 from dmlsweep.learners.target import Target
 from dmlsweep.learners.task import Batch, Task
-from dmlsweep.parallel import one_library_thread
 
 _FOLDS = 5
 # No row's treatment is certain, so that every row says something about the effect.

@@ -3,7 +3,8 @@
 import numpy as np
 from pydantic import Field
 
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
+from dmlsweep.core.options import Number, Whole
 from dmlsweep.designs.base import (
     Design,
     Equation,
@@ -12,7 +13,6 @@ from dmlsweep.designs.base import (
     partially_linear,
     toeplitz_normal,
 )
-from dmlsweep.options import Number, Whole
 
 _BASE_COLUMNS = 5
 _BASE_CONFOUNDERS = 4

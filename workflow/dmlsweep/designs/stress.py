@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
+from dmlsweep.core.options import Number, Whole
 from dmlsweep.designs.base import (
     Design,
     Equation,
@@ -16,7 +17,6 @@ from dmlsweep.designs.base import (
     partially_linear,
     toeplitz_normal,
 )
-from dmlsweep.options import Number, Whole
 
 Kind = Literal[
     "smooth",

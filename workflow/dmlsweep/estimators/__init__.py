@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from dmlsweep import learners, plugins
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Estimate
+from dmlsweep.core.options import validate
 from dmlsweep.errors import InfeasibleError, InputError, unknown
 from dmlsweep.estimators.expand import expand
 from dmlsweep.estimators.options import (
@@ -18,8 +20,6 @@ from dmlsweep.estimators.options import (
     RigorousCrossFitOptions,
     fewest_rows,
 )
-from dmlsweep.options import validate
-from dmlsweep.result import Estimate
 
 
 @dataclass(frozen=True)

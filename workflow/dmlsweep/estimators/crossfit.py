@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Estimate
+from dmlsweep.core.parallel import parallel_map, step_done
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators.fixed_effects import Columns, separate_fixed_effects
 from dmlsweep.estimators.folds import Folds, draw_folds
@@ -13,12 +15,10 @@ from dmlsweep.estimators.nuisance import Nuisance, NuisanceFit, fit_nuisances
 from dmlsweep.estimators.ols import control_basis, residual, treatment_residual, true_terms
 from dmlsweep.estimators.options import CrossFitOptions, fewest_rows
 from dmlsweep.estimators.scores import pool_splits, solve_score
-from dmlsweep.estimators.term_search import beyond, confounding_terms
+from dmlsweep.estimators.search.terms import beyond, confounding_terms
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.stacking import non_negative_slopes
 from dmlsweep.learners.target import Target
-from dmlsweep.parallel import parallel_map, step_done
-from dmlsweep.result import Estimate
 
 NUISANCES = ("outcome", "treatment")
 

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from dmlsweep.data import MAX_COLUMNS, Data
+from dmlsweep.core.data import MAX_COLUMNS, Data
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators.ols import unit_columns
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
 
 
 class Columns(NamedTuple):

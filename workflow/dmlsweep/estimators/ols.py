@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Estimate
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators.options import CommonOptions
-from dmlsweep.result import Estimate
 
 # A combination of unit-length columns that is shorter than this counts as zero.
 _COLLINEAR = 1e-6

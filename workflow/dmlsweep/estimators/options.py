@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from dmlsweep import learners
-from dmlsweep.options import Number, Options, Whole
+from dmlsweep.core.options import Number, Options, Whole
 
 
 def _as_list(value: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators.ols import jackknife_se, residual
 from dmlsweep.estimators.options import CrossFitOptions, Score

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Estimate
+from dmlsweep.core.parallel import on_step
 from dmlsweep.estimators.crossfit import NUISANCES, cross_fit
 from dmlsweep.estimators.options import CrossFitOptions
-from dmlsweep.parallel import on_step
-from dmlsweep.result import Estimate
 
 # A pilot on one table takes half its rows, within these bounds.
 _PILOT_ROWS = (200, 2000)

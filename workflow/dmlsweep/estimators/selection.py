@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Estimate
 from dmlsweep.estimators.ols import control_basis, regress, treatment_residual, unit_columns
 from dmlsweep.estimators.options import PenaltyOptions
 from dmlsweep.learners.controls import chunks
 from dmlsweep.learners.rigorous import Selector
-from dmlsweep.result import Estimate
 
 
 def lasso(data: Data, rng: np.random.Generator, options: PenaltyOptions) -> Estimate:

@@ -6,13 +6,13 @@ them with the forest's kernel. `xgb.py` has the library's version.
 
 import numpy as np
 
+from dmlsweep.core.logistic import expit, log_odds
+from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.binning import encode
 from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.screening import tree_columns
 from dmlsweep.learners.task import Batch, Prediction, Task, best_steps
 from dmlsweep.learners.tree import Shape, Workspace, grow, workspace
-from dmlsweep.logistic import expit, log_odds
-from dmlsweep.parallel import parallel_map
 
 _RATE = 0.1
 _ROUNDS_PER_STEP = 4

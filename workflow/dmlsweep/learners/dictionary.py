@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.controls import Controls, Scaling
 from dmlsweep.learners.lasso import FRACTIONS, Tuning, tune, tuned_paths
 from dmlsweep.learners.lasso_path import PENALISED, RELAXED, Path
 from dmlsweep.learners.screening import signals, strongest
 from dmlsweep.learners.task import Batch, Prediction, Task
 from dmlsweep.learners.terms import best_pairs, bounded, curves, many_valued
-from dmlsweep.parallel import parallel_map
 
 _LINEAR_COLUMNS = 100
 _CURVED_COLUMNS = 12

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from dmlsweep import plugins
+from dmlsweep.core.parallel import one_library_thread, parallel_map
 from dmlsweep.errors import InputError
 from dmlsweep.learners.task import Batch, Prediction, Task
-from dmlsweep.parallel import one_library_thread, parallel_map
 
 
 def _prototype(learner: Any) -> Any:

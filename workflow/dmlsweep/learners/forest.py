@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.binning import encode
 from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.screening import tree_columns
 from dmlsweep.learners.task import Batch, Prediction, Task
 from dmlsweep.learners.tree import Shape, Workspace, draw_below, grow, workspace
-from dmlsweep.parallel import parallel_map
 
 _UNLIMITED_DEPTH = 1 << 30
 

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
+from dmlsweep.core.logistic import expit, log_odds
 from dmlsweep.learners.linear_space import LinearSpace
 from dmlsweep.learners.task import Batch, Prediction, Task
-from dmlsweep.logistic import expit, log_odds
 
 _MOST_NEWTON_STEPS = 12
 

@@ -4,10 +4,10 @@ from math import isqrt
 
 import numpy as np
 
+from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.screening import screen, strongest
 from dmlsweep.learners.task import Batch, Prediction, Task
-from dmlsweep.parallel import parallel_map
 
 _PUBLISHED_NEIGHBOURS = 10
 _TUNED_COLUMNS = 16

@@ -9,11 +9,11 @@ from itertools import groupby
 
 import numpy as np
 
+from dmlsweep.core.logistic import expit, log_odds
+from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.compiled import summing_kernel
 from dmlsweep.learners.controls import Controls, Scaling
 from dmlsweep.learners.lasso_solver import descend
-from dmlsweep.logistic import expit, log_odds
-from dmlsweep.parallel import parallel_map
 
 # The relaxed fit keeps this share of the penalty, which bounds it under separation or collinearity.
 _RELAXATION = 0.02

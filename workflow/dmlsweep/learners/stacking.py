@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmlsweep import learners
+from dmlsweep.core.parallel import one_library_thread
 from dmlsweep.errors import InputError
 from dmlsweep.learners.task import Batch, Prediction, Task
-from dmlsweep.parallel import one_library_thread
 
 
 class Candidates(NamedTuple):

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.target import Target
-from dmlsweep.parallel import parallel_map
 
 Shared = TypeVar("Shared")
 

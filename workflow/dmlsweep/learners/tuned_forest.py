@@ -3,10 +3,10 @@
 import numpy as np
 import optuna
 
+from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.binning import encode
 from dmlsweep.learners.forest import Forest
 from dmlsweep.learners.task import Batch, Prediction, Task
-from dmlsweep.parallel import parallel_map
 
 _RANDOM_TRIALS = 30
 _GUIDED_TRIALS = 70

@@ -3,9 +3,9 @@
 import numpy as np
 import xgboost as xgb
 
+from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.screening import tree_columns
 from dmlsweep.learners.task import Batch, Prediction, Task
-from dmlsweep.parallel import parallel_map
 
 _PUBLISHED_ROUNDS = 1000
 _PATIENCE = 15

@@ -5,17 +5,17 @@ from pathlib import Path
 
 def write_summary(folder: str | Path) -> None:
     """Write summary.parquet and summary.csv into `<results>/<name>`."""
-    from dmlsweep.report import results, summary
+    from dmlsweep.report import collected, summary
 
-    summary.write(results.load(Path(folder)), Path(folder))
+    summary.write(collected.load(Path(folder)), Path(folder))
 
 
 def write_report(folder: str | Path) -> None:
     """Write figures/, tables/ and report.html into `<results>/<name>`."""
     import numpy as np
 
-    from dmlsweep.report import analysis, page, results
+    from dmlsweep.report import analysis, collected, page
 
     # An estimate may be so large that its square overflows. Such measures are left blank.
     with np.errstate(all="ignore"):
-        page.write(analysis.Analysis(results.load(Path(folder))), Path(folder))
+        page.write(analysis.Analysis(collected.load(Path(folder))), Path(folder))

@@ -1,8 +1,8 @@
 """Everything that the tables, the figures and the page are drawn from, worked out once."""
 
 from dmlsweep.report import prefixes, published, scenarios, verdict
+from dmlsweep.report.collected import Results
 from dmlsweep.report.measures import summarise
-from dmlsweep.report.results import Results
 
 
 class Analysis:

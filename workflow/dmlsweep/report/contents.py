@@ -7,7 +7,7 @@ import pandas as pd
 
 from dmlsweep.report import prefixes, published, verdict
 from dmlsweep.report.analysis import Analysis
-from dmlsweep.report.results import KEYS, Results
+from dmlsweep.report.collected import KEYS, Results
 from dmlsweep.report.scenarios import describe
 from dmlsweep.report.tables import Table
 

@@ -5,7 +5,7 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from dmlsweep.report.results import Results
+from dmlsweep.report.collected import Results
 
 Z95 = NormalDist().inv_cdf(0.975)
 _NEED_THETA = ["bias", "median_bias", "mse", "rmse", "coverage", "rejection"]

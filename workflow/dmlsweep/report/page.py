@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dmlsweep.output import replacing
+from dmlsweep.core.output import replacing
 from dmlsweep.report import contents, figures, latex, verdict
 from dmlsweep.report.analysis import Analysis
 from dmlsweep.report.files import prepare, write_csv

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from dmlsweep.report.collected import Results
 from dmlsweep.report.measures import Z95, summarise
-from dmlsweep.report.results import Results
 
 SHORTEST_RUN = 200
 # A bias of a tenth of the SD costs a 95% interval a tenth of a point of coverage.

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from dmlsweep import designs, estimators
+from dmlsweep.report.collected import Results
 from dmlsweep.report.measures import summarise
-from dmlsweep.report.results import Results
 from dmlsweep.report.scenarios import describe
 
 AGREES, CLOSER, DIFFERS, LEFT_OUT = "agrees", "closer to the truth", "differs", "left out"

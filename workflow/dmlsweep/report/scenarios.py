@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dmlsweep.report.results import Results
+from dmlsweep.report.collected import Results
 
 Box = dict[str, frozenset[Any]]
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from dmlsweep.output import of_one_type, replacing
+from dmlsweep.core.output import of_one_type, replacing
+from dmlsweep.report.collected import Results
 from dmlsweep.report.files import write_csv
 from dmlsweep.report.measures import summarise
-from dmlsweep.report.results import Results
 
 FORMAT = 1
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtr, stdtrit
 
-from dmlsweep.report.results import Results
+from dmlsweep.report.collected import Results
 
 # With fewer replications than this, an estimator is not ranked against ones that have as many.
 FEWEST = 20

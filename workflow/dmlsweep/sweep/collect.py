@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dmlsweep.output import of_one_type, replacing
+from dmlsweep.core.output import of_one_type, replacing
 from dmlsweep.sweep import store
 from dmlsweep.sweep.plan import fingerprint, planned_counts
 from dmlsweep.sweep.store import CellStore

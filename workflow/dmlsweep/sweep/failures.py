@@ -1,7 +1,7 @@
 """Replays one replication, and clears the failed ones for another try."""
 
+from dmlsweep.core.parallel import using_threads
 from dmlsweep.errors import InputError, unknown
-from dmlsweep.parallel import using_threads
 from dmlsweep.sweep import guard, replication
 from dmlsweep.sweep.store import CellStore
 from dmlsweep.sweep.study import Entry, Study

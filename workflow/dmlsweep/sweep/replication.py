@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from dmlsweep import designs, estimators, plugins
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Estimate
 from dmlsweep.errors import InfeasibleError, InputError
-from dmlsweep.result import Estimate
 from dmlsweep.sweep.cell import Cell
 
 PILOT_DATA_SETS = 5

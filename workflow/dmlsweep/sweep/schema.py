@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from dmlsweep.options import Number, Options, Whole
+from dmlsweep.core.options import Number, Options, Whole
 
 MAX_REPLICATIONS = 1_000_000
 

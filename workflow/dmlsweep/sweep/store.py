@@ -20,8 +20,8 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 
+from dmlsweep.core.output import replacing
 from dmlsweep.errors import InputError
-from dmlsweep.output import replacing
 from dmlsweep.sweep.cell import Cell
 from dmlsweep.sweep.user_files import content_name
 

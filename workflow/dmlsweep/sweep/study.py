@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from dmlsweep import designs, estimators, plugins
-from dmlsweep.data import check_size
+from dmlsweep.core.data import check_size
+from dmlsweep.core.options import validate
 from dmlsweep.designs.base import Shape
 from dmlsweep.errors import InputError, unknown
-from dmlsweep.options import validate
 from dmlsweep.sweep import cost, study_file
 from dmlsweep.sweep.cell import Cell, code_revisions, digest
 from dmlsweep.sweep.schema import Overrides, Settings

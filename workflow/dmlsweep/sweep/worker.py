@@ -14,8 +14,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from dmlsweep.core.parallel import using_threads
 from dmlsweep.errors import InputError
-from dmlsweep.parallel import using_threads
 from dmlsweep.sweep import replication
 from dmlsweep.sweep.cell import Cell, code_revisions
 from dmlsweep.sweep.schema import MAX_REPLICATIONS

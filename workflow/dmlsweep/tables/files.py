@@ -13,9 +13,9 @@ from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
 
-from dmlsweep.data import check_size
+from dmlsweep.core.data import check_size
 from dmlsweep.errors import InputError, unknown
-from dmlsweep.tables.cells import MISSING, tidy
+from dmlsweep.tables.columns import MISSING, tidy
 
 MAX_BYTES = 2_000_000_000
 # The header must be among this many first rows.

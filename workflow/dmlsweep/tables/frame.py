@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from dmlsweep.data import Data, Source, check_imputations, check_size
+from dmlsweep.core.data import Data, Source, check_imputations, check_size
 from dmlsweep.errors import InputError, unknown
-from dmlsweep.tables import checks
-from dmlsweep.tables.cells import Categories, Column, Reader, at, categories, is_missing, tidy
+from dmlsweep.estimators import identification
+from dmlsweep.tables.columns import Categories, Column, Reader, at, categories, is_missing, tidy
 
 MAX_DROPPED_SHARE = 0.3
 MAX_LEVELS = 2000
@@ -97,10 +97,10 @@ def to_data(frame: pd.DataFrame, request: Request, decimal: str | None) -> Data:
     clusters = None if roles.cluster is None else _clusters(table[roles.cluster].iloc[kept], roles)
     imputations = request.imputations if np.isnan(x).any() else 0
     data = Data(y, d, x, names=names, clusters=clusters, imputations=imputations, source=source)
-    checks.refuse_few_clusters(data)
+    identification.refuse_few_clusters(data)
     for role, pair in source.levels.items():
-        checks.refuse_rare_level(data, role, getattr(source, role), pair)
-    checks.refuse_reproduced(data)
+        identification.refuse_rare_level(data, role, getattr(source, role), pair)
+    identification.refuse_reproduced(data)
     return data
 
 

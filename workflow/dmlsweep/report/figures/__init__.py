@@ -8,7 +8,7 @@ from typing import NamedTuple
 import matplotlib.style
 
 from dmlsweep.report.analysis import Analysis
-from dmlsweep.report.figures.plan import Kind, Plan
+from dmlsweep.report.figures.catalogue import Kind, Plan
 from dmlsweep.report.figures.style import RC
 from dmlsweep.report.files import prepare, safe_names
 

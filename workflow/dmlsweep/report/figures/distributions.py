@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
+from dmlsweep.report.collected import Results
 from dmlsweep.report.figures.sheet import Sheet
 from dmlsweep.report.figures.style import DEVIATION, GUIDE, Look, brief, handle, shorten, wrap
 from dmlsweep.report.measures import Z95
-from dmlsweep.report.results import Results
 
 _MISS = "#D55E00"
 _COVER = "#9DB4C8"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dmlsweep.result import Estimate
+from dmlsweep.core.estimate import Estimate
 
 
 def with_cluster_freedom(fit: Estimate, clusters: np.ndarray | None, jackknife: bool) -> Estimate:

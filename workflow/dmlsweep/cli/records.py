@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dmlsweep.data import Data, Source
-from dmlsweep.result import Estimate
+from dmlsweep.core.data import Data, Source
+from dmlsweep.core.estimate import Estimate
 
 Record = dict[str, Any]
 _FIGURES = ("estimate", "se", "ci_lower", "ci_upper", "p_value")

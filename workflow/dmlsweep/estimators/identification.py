@@ -4,7 +4,7 @@ from math import lgamma, log
 
 import numpy as np
 
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
 from dmlsweep.errors import InfeasibleError
 
 MIN_CLUSTERS = 10

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dmlsweep.data import Data
+from dmlsweep.core.data import Data
 from dmlsweep.estimators.fixed_effects import Columns
 from dmlsweep.estimators.ols import control_basis, residual, treatment_residual
-from dmlsweep.estimators.term_candidates import Term, candidates
+from dmlsweep.estimators.search.candidates import Term, candidates
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.rigorous import Selector
 

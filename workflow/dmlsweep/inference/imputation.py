@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dmlsweep.data import Data, is_two_valued
+from dmlsweep.core.data import Data, is_two_valued
 from dmlsweep.errors import InputError
-from dmlsweep.tables.checks import correlations
+from dmlsweep.estimators.identification import correlations
 
 MIN_OBSERVED = 20
 _SWEEPS = 15

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import floor, log10
 from textwrap import fill
 
-from dmlsweep.data import Data
-from dmlsweep.tables.records import Record, label, source
+from dmlsweep.cli.records import Record, label, source
+from dmlsweep.core.data import Data
 
 _WIDTH = 100
 _MAX_NAMES = 200

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from dmlsweep.tables.records import Record, label
+from dmlsweep.cli.records import Record, label
 
 SUFFIXES = (".png", ".pdf", ".svg")
 _BLUE = "#0072b2"

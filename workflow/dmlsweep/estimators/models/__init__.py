@@ -1,0 +1,1 @@
+"""A model names its nuisances, and turns their predictions into estimates."""

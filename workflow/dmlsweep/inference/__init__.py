@@ -1,0 +1,1 @@
+"""From influence values to variances and intervals, also across splits and imputations."""
