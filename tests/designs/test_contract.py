@@ -32,8 +32,12 @@ every_case = pytest.mark.parametrize(("name", "parameters"), CASES, ids=str)
 @every_case
 def test_the_data_have_the_declared_shape(name, parameters):
     data = dmlsweep.simulate(name, seed=0, **parameters)
-    assert designs.shape(name, parameters) == (data.n, data.p, set(data.d) == {0, 1})
-    assert data.theta == designs.resolve(name, parameters)["theta"]
+    assert designs.built_in_design(name, parameters).shape() == (
+        data.n,
+        data.p,
+        set(data.d) == {0, 1},
+    )
+    assert data.theta == designs.built_in_design(name, parameters).parameters["theta"]
 
 
 @every_case

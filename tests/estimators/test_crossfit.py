@@ -21,7 +21,9 @@ def draw(treatment="continuous", n=203, p=6, seed=1):
 def fold_labels(data, folds, seed):
     """The folds that `estimate` draws first from this seed."""
     treatment = Target.standardised(data.d)
-    return draw_folds(np.random.default_rng(seed), folds, treatment, data.clusters, True).labels
+    return draw_folds(
+        np.random.default_rng(seed), folds, treatment.values * treatment.binary, data.clusters, True
+    ).labels
 
 
 def doubleml_fit(data, labels, for_outcome, for_treatment):
@@ -96,7 +98,7 @@ def test_folds_keep_clusters_whole_and_balance_the_treatment(seed):
     rng = np.random.default_rng(seed)
     clusters = rng.integers(0, 40, 300)
     treated = np.isin(clusters, np.unique(clusters)[:10]).astype(float)
-    folds = draw_folds(rng, 2, Target.standardised(treated), clusters, reuse=True)
+    folds = draw_folds(rng, 2, treated, clusters, reuse=True)
     assert len(set(zip(clusters, folds.labels, strict=True))) == len(set(clusters))
     for fold, inner in enumerate(folds.inner):
         outside = clusters[folds.labels != fold]
@@ -133,11 +135,11 @@ def test_the_pilot_picks_each_nuisances_heaviest_learner():
         3 * x[:, 1] + rng.standard_normal(400),
         x,
     )
-    options = estimators.resolve("selected-dsl", {"learners": ["glm", "boosting"]})
-    assert estimators.needs_pilot("selected-dsl", options)
-    chosen = estimators.pilot([data], rng, options)
+    method = estimators.built_in_method("selected-dsl", {"learners": ["glm", "boosting"]})
+    assert method.needs_pilot
+    chosen = method.pilot([data], rng)
     assert chosen == {"outcome_learners": ["boosting"], "treatment_learners": ["glm"]}
-    assert not estimators.needs_pilot("selected-dsl", options | chosen)
+    assert not method.after_pilot(chosen).needs_pilot
     fit = dmlsweep.estimate(data, "selected-dsl", learners=["glm", "boosting"])
     assert fit.weights == {"outcome": {"boosting": 1}, "treatment": {"glm": 1}}
 

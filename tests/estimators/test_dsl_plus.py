@@ -8,10 +8,8 @@ from sklearn.preprocessing import FunctionTransformer
 import dmlsweep
 from dmlsweep import Data
 from dmlsweep.errors import InfeasibleError
-from dmlsweep.estimators.fixed_effects import separate_fixed_effects
-from dmlsweep.estimators.ols import residual
+from dmlsweep.estimators import views
 from dmlsweep.estimators.search.terms import confounding_terms
-from dmlsweep.learners.controls import Controls
 
 FORMS = {
     "square": lambda x: x[:, 3] ** 2,
@@ -32,7 +30,8 @@ def confounded(form, seed=0, n=600, p=60):
 
 
 def terms_of(data):
-    return confounding_terms(data, Controls.standardised(data.x), separate_fixed_effects(data))
+    view = views.of_controls(data)
+    return confounding_terms(data, view.for_outcome, view).basis
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -40,7 +39,7 @@ def test_the_search_removes_a_confounder(form):
     data, common = confounded(FORMS[form])
     basis = terms_of(data)
     np.testing.assert_allclose(basis.T @ basis, np.eye(basis.shape[1]), atol=1e-6)
-    assert residual(common, basis).var() < 0.05 * common.var()
+    assert (common - basis @ (common @ basis)).var() < 0.05 * common.var()
 
 
 def test_the_search_finds_little_in_noise():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dmlsweep
-from dmlsweep import designs, estimators
+from dmlsweep import designs, estimators, plugins
 from dmlsweep.sweep.cell import code_revisions
 
 RECORD = Path(__file__).with_name("golden.json")
@@ -21,7 +21,7 @@ BINARY = {**SMALL, "treatment": "binary"}
 CASES = {
     method: ("alanazi2022", {"n": 120, "p": 40}, method, {})
     for method in estimators.METHODS
-    if method != "dml-rf-tuned"
+    if method not in ("dml-rf-tuned", "2sls")
 }
 CASES |= {
     f"{method}, wide and binary": ("alanazi2022", BINARY, method, {})
@@ -51,7 +51,7 @@ CASES |= {
 def outcome(name):
     design, parameters, method, options = CASES[name]
     fit = dmlsweep.estimate(dmlsweep.simulate(design, seed=5, **parameters), method, **options)
-    revisions = code_revisions(design, method, estimators.resolve(method, options))
+    revisions = code_revisions(plugins.design(design, parameters), plugins.method(method, options))
     return {"revisions": revisions, "numbers": [round(fit.estimate, 6), round(fit.se, 6)]}
 
 

@@ -6,7 +6,12 @@ import pytest
 import dmlsweep
 from dmlsweep import Data
 from dmlsweep.errors import InfeasibleError
-from dmlsweep.estimators.ols import regress
+from dmlsweep.estimators import ols
+from dmlsweep.estimators.options import CommonOptions
+
+
+def regress(data, controls):
+    return ols.regress(data, controls, CommonOptions())[0]
 
 
 def sample(n=60, p=5, seed=0):

@@ -7,7 +7,13 @@ import pytest
 
 import dmlsweep
 from dmlsweep import Data
-from dmlsweep.estimators.ols import regress
+from dmlsweep.estimators import ols
+from dmlsweep.estimators.options import CommonOptions
+
+
+def regress(data, controls):
+    return ols.regress(data, controls, CommonOptions())[0]
+
 
 METHODS = ["lasso", "post-lasso", "indirect-post-lasso", "double-selection"]
 PENALTIES = ["plug-in", "x-dependent", "cv"]

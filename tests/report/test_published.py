@@ -9,14 +9,14 @@ NOISE = stats.norm.ppf((np.arange(200) + 0.5) / 200)
 
 
 def estimator(name, method, **options):
-    return {"name": name, "method": method} | estimators.resolve(method, options)
+    return {"name": name, "method": method} | estimators.built_in_method(method, options).options
 
 
 @pytest.fixture
 def study(analyse):
     def run(listed, errors, design="alanazi2022", trim=0.01, **parameters):
         return analyse(
-            grids=[{"design": design} | designs.resolve(design, parameters)],
+            grids=[{"design": design} | designs.built_in_design(design, parameters).parameters],
             estimators=listed,
             draw=lambda *_: {"estimate": 0.5 + errors, "se": 0.1},
             trim=trim,

@@ -50,7 +50,10 @@ def test_each_file_says_what_wrote_it(project):
     (job,) = project.run_here().jobs
     about = json.loads(pq.read_metadata(job.output).metadata[b"dmlsweep"])
     assert about["format"] == store.FORMAT
-    assert about["cell"]["parameters"] == designs.resolve("alanazi2022", {"n": 40, "p": 3})
+    assert (
+        about["cell"]["parameters"]
+        == designs.built_in_design("alanazi2022", {"n": 40, "p": 3}).parameters
+    )
     assert (
         about["versions"]["numpy"] == project.described()["versions"]["numpy"] == [np.__version__]
     )

@@ -74,14 +74,15 @@ def test_a_smaller_n_draws_distinct_rows(save):
     data = dmlsweep.simulate("calibrated", table=table, truth="lasso", n=100, seed=1)
     assert len(np.unique(data.x, axis=0)) == 100
     with pytest.raises(InputError, match="300 rows"):
-        designs.shape("calibrated", {"table": table, "truth": "lasso", "n": 301})
+        designs.built_in_design("calibrated", {"table": table, "truth": "lasso", "n": 301}).shape()
 
 
 def test_another_process_reads_the_shape_lightly_and_draws_the_same(save):
     given = {"table": save(real_table("d")), "truth": "boosting"}
     code = f"""
 import sys, dmlsweep, dmlsweep.designs as designs
-print(*designs.shape("calibrated", {given}), {{"pandas", "numba", "scipy"}} & set(sys.modules))
+shape = designs.built_in_design("calibrated", {given}).shape()
+print(*shape, {{"pandas", "numba", "scipy"}} & set(sys.modules))
 print(dmlsweep.simulate("calibrated", seed=1, **{given}).y.sum())
 """
     lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()

@@ -103,6 +103,6 @@ def test_estimate_refuses(data, arguments, message):
 
 
 def test_data_and_estimate_import_only_numpy():
-    code = "import sys, dmlsweep.data, dmlsweep.result; print(*sys.modules)"
+    code = "import sys, dmlsweep.core.data, dmlsweep.core.estimate; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pandas", "scipy", "pydantic", "pyarrow"}.intersection(loaded)

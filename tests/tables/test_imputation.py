@@ -4,7 +4,11 @@ import pytest
 import dmlsweep
 from dmlsweep import Data, Estimate, InputError
 from dmlsweep.inference.imputation import complete
-from dmlsweep.inference.pooling import pool
+from dmlsweep.inference.pooling import over_imputations
+
+
+def pool(fits):
+    return over_imputations([[fit] for fit in fits])[0]
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from dmlsweep import designs, estimators, plugins
+from dmlsweep import plugins
 from dmlsweep.cli import inputs, readout
 from dmlsweep.core.parallel import one_library_thread
 from dmlsweep.designs import coded_table, fitted_truth
@@ -30,10 +30,10 @@ def run(arguments: Namespace) -> None:
     truths = list(dict.fromkeys(arguments.truth or _TRUTHS))
     for method in methods:
         plugins.check("method", method, {})
-        estimators.resolve(method, {})
+        plugins.method(method, {})
     for truth in truths:
         parameters = {"table": str(table_file), "truth": truth, "theta": arguments.theta or 0}
-        designs.resolve("calibrated", parameters)
+        plugins.design("calibrated", parameters)
 
     data, _ = inputs.load(arguments)
     theta = arguments.theta

@@ -40,11 +40,11 @@ def run(arguments: Namespace) -> int:
     results = []
     for method, options in plan.items():
         about = {"method": method, "seed": arguments.seed}
-        about["options"] = estimators.resolve(method, options)
+        about["options"] = plugins.method(method, options).options
         if method in refusals:
             results.append(records.of_refusal(refusals[method], data, about))
         else:
-            scores = (fits[method], *fits[method].other_scores)
+            scores = (fits[method], *fits[method].others)
             results += [records.of_fit(fit, data, about) for fit in scores]
     if fits:
         print(
@@ -92,7 +92,7 @@ def _plan(methods: Sequence[str], settings: Mapping[str, Any], repeats: int | No
         if repeats and _takes(method, "repeats"):
             options["repeats"] = repeats
         plugins.check("method", method, options)
-        estimators.resolve(method, options)
+        plugins.method(method, options)
     return plan
 
 
@@ -102,13 +102,8 @@ def _fit_all(
     """One method's refusal does not cost the others their results."""
     fits, refusals = {}, {}
     for method, options in plan.items():
-        resolved = estimators.resolve(method, options)
-        built_in = {} if plugins.is_reference(method) else resolved
-        steps = built_in.get("repeats", 1) * max(data.imputations, 1)
-        learners = (
-            *estimators.library(built_in, "outcome"),
-            *estimators.library(built_in, "treatment"),
-        )
+        steps = max(plugins.method(method, options).splits, 1) * max(data.imputations, 1)
+        learners = [each for value in options.values() for each in np.ravel(value).tolist()]
         try:
             with _progress(method, steps), inputs.plain_plugin_errors(method, *learners):
                 fits[method] = api.estimate(data, method, seed=seed, threads=threads, **options)

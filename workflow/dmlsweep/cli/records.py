@@ -19,8 +19,7 @@ def source(data: Data) -> Source:
 
 def of_fit(fit: Estimate, data: Data, about: Mapping[str, Any]) -> Record:
     """`about` holds the method's name, and whatever else says how it was run."""
-    figures = (fit.estimate, fit.se, *fit.ci, fit.p_value)
-    targets = {"outcome": data.y, "treatment": data.d}
+    figures = (fit.estimate, fit.se, *(fit.ci or (None, None)), fit.p_value)
     return {
         "method": about["method"],
         **{key: _finite(value) for key, value in zip(_FIGURES, figures, strict=True)},
@@ -29,10 +28,7 @@ def of_fit(fit: Estimate, data: Data, about: Mapping[str, Any]) -> Record:
         "degrees_of_freedom": _finite(fit.degrees_of_freedom),
         "robustness_value": _finite(fit.robustness_value),
         "split_estimates": [float(value) for value in fit.split_estimates],
-        "out_of_fold_r2": {
-            nuisance: _finite(1 - np.mean(residuals**2) / targets[nuisance].var())
-            for nuisance, residuals in fit.residuals.items()
-        },
+        "out_of_fold_r2": {name: _finite(value) for name, value in fit.r_squared.items()},
         "weights": fit.weights,
         "selected": fit.selected,
         "learner_failures": fit.learner_failures,

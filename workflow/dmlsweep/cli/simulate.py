@@ -14,7 +14,9 @@ def run(arguments: Namespace) -> None:
     design, parameters = arguments.design, inputs.settings(arguments.set)
     plugins.check("design", design, parameters)
     with inputs.plain_plugin_errors(design):
-        data = designs.draw(design, np.random.default_rng(arguments.seed), parameters)
+        data = designs.draw(
+            plugins.design(design, parameters), np.random.default_rng(arguments.seed)
+        )
     columns = {"y": data.y, "d": data.d, **{f"x{j + 1}": data.x[:, j] for j in range(data.p)}}
     if data.clusters is not None:
         columns["cluster"] = data.clusters

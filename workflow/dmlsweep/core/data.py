@@ -1,54 +1,45 @@
 """One data set: an outcome, a treatment and controls."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, InitVar, dataclass, field, fields, replace
+from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 from math import isfinite
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Literal
+from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 
-from dmlsweep.errors import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
+from dmlsweep.core.source import Source
+from dmlsweep.errors import InputError, unknown
 
 MAX_ROWS = 10_000_000
 MAX_COLUMNS = 100_000
 MAX_VALUES = 500_000_000
 MAX_IMPUTATIONS = 1000
+MAX_ARMS = MAX_GROUPS = 100
 
 
-@dataclass(frozen=True, eq=False)
-class Source:
-    """How a table became a Data: which rows and columns were used, and how they were coded."""
+# An estimand, or one with the names of an arm and of a group, either of which may be None.
+Truths = Mapping[Any, float]
 
-    outcome: str
-    treatment: str
-    controls: tuple[str, ...]
-    # How many columns of x each control fills: more than one for the levels of a category.
-    widths: tuple[int, ...]
-    cluster: str | None
-    # The positions in the table of the rows used.
-    rows: np.ndarray = field(repr=False)
-    without_outcome_or_treatment: int
-    # Missing values by control, among the rows that have an outcome and a treatment.
-    missing: dict[str, int]
-    incomplete_rows: int
-    # The levels coded 0 and 1, for the "treatment" and the "outcome" where they were recoded.
-    levels: dict[str, tuple[str, str]]
-    # Why each of these columns is not a control.
-    left_out: dict[str, str]
+
+class _FromTables:
+    """`Data.from_frame` is `tables.frame.from_frame`, which is loaded with pandas on first use."""
+
+    def __get__(self, instance: object, owner: type) -> Callable[..., "Data"]:
+        return resolve_name("dmlsweep.tables.frame:from_frame")
 
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """Rows of the model Y = θD + g(X) + U, D = m(X) + V."""
+    """Rows of an outcome Y, a treatment D and controls X."""
 
     y: np.ndarray
     d: np.ndarray
     x: np.ndarray
+    # The true θ of Y = θD + g(X) + U. The other estimands' truths go in `truth`.
     theta: float | None = None
     names: tuple[str, ...] | None = None
     # Any labels, kept as whole numbers from 0. Rows that share one share a fold, and their
@@ -60,66 +51,40 @@ class Data:
     # Above 0, x may hold NaN, and `dmlsweep.estimate` pools this many completed copies.
     imputations: int = 0
     source: Source | None = field(default=None, repr=False)
+    _: KW_ONLY
+    truth: Truths = field(default_factory=dict)
+    # One column each.
+    instruments: np.ndarray | None = None
+    sample_weight: np.ndarray | None = None
+    # Fixed effects: a column of labels for each, kept as whole numbers from 0.
+    absorb: np.ndarray | None = None
+    # Any labels. Each group gets an estimate of its own.
+    groups: np.ndarray | None = None
+    # Where given, d holds the labels of a treatment's arms, and each is set against this one.
+    baseline: InitVar[Any] = None
+    # The arms' names, the baseline's first. d then holds each row's place among them.
+    arms: tuple[str, ...] | None = None
 
-    def __post_init__(self) -> None:
+    from_frame = _FromTables()
+
+    def __post_init__(self, baseline: Any) -> None:
         if self.names is None and hasattr(self.x, "columns"):
             self._set("names", self.x.columns)
-        _check_same_index(self.y, self.d, self.x, self.clusters)
+        _check_same_index(*(getattr(self, name) for name in _BY_ROW))
         self._set("x", _matrix(self.x, "x"))
         check_size(self.n, self.p)
         self._check_settings()
+        if baseline is not None:
+            self._code_arms(baseline)
         for name in ("y", "d"):
             self._set(name, _variable(getattr(self, name), name, self.n))
         for name in ("outcome_terms", "treatment_terms"):
             if (terms := getattr(self, name)) is not None:
                 self._set(name, _with_rows(_matrix(terms, name), name, self.n))
         if self.clusters is not None:
-            self._set("clusters", _cluster_codes(self.clusters, self.n))
+            self._set("clusters", _codes(self.clusters, "clusters", self.n))
+        self._check_features()
         self._check_controls()
-
-    @classmethod
-    def from_frame(
-        cls,
-        frame: "pd.DataFrame",
-        outcome: str = "y",
-        treatment: str = "d",
-        controls: Sequence[str] | None = None,
-        *,
-        exclude: Sequence[str] = (),
-        categorical: Sequence[str] = (),
-        cluster: str | None = None,
-        treated: object = None,
-        event: object = None,
-        missing: Literal["drop", "impute"] | None = None,
-        imputations: int = 20,
-        decimal: Literal[".", ","] | None = None,
-    ) -> "Data":
-        """Code a table's columns. `source` on the result says what was done.
-
-        controls: all other columns unless given. Text columns are categories.
-        exclude: columns that are not to be controls.
-        categorical: further controls to treat as categories, whatever they hold.
-        cluster: the column that groups dependent rows, for folds and standard errors.
-        treated, event: the level of a two-valued treatment or outcome that is coded 1.
-        missing: "drop" rows with a missing control, or "impute" them `imputations` times.
-            By default they are dropped, unless that would lose over 30% of the rows.
-        decimal: the decimal mark of numbers written as text, where they leave it open.
-        """
-        from dmlsweep.tables.frame import Request, to_data
-
-        request = Request(
-            outcome,
-            treatment,
-            controls,
-            exclude,
-            categorical,
-            cluster,
-            treated,
-            event,
-            missing,
-            imputations,
-        )
-        return to_data(frame, request, decimal)
 
     @property
     def n(self) -> int:
@@ -139,20 +104,84 @@ class Data:
         edges = pairwise(accumulate(self.source.widths, initial=0))
         return list(zip(self.source.controls, starmap(slice, edges), strict=True))
 
+    @cached_property
+    def group_levels(self) -> tuple[tuple[str, ...], np.ndarray]:
+        """The groups' names in order, and each row's place among them."""
+        return _levels(self.groups, "groups", self.n)
+
+    def true_effect(
+        self, estimand: str = "theta", arm: str | None = None, group: str | None = None
+    ) -> float | None:
+        if (estimand, arm, group) == ("theta", None, None):
+            return self.theta
+        return self.truth.get(estimand if arm is group is None else (estimand, arm, group))
+
+    def at(self, rows: np.ndarray, **changes: Any) -> "Data":
+        """These rows alone, with any other `changes`."""
+        names = {name for name in _BY_ROW if getattr(self, name) is not None}
+        kept: dict[str, Any] = {name: getattr(self, name)[rows] for name in names - changes.keys()}
+        if self.source is not None:
+            kept["source"] = replace(self.source, rows=self.source.rows[rows])
+        return replace(self, **kept | changes)
+
+    def copy(self) -> "Data":
+        """With arrays of its own, for code that may change them in place."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        arrays = {name: np.copy(v) for name, v in values.items() if isinstance(v, np.ndarray)}
+        return replace(self, **arrays)  # type: ignore[arg-type]
+
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
 
     def _check_settings(self) -> None:
-        if self.theta is not None:
-            if not isinstance(self.theta, Real) or not isfinite(self.theta):
-                raise InputError(f"theta must be a finite number, not {self.theta!r}")
-            self._set("theta", float(self.theta))
+        if not isinstance(self.truth, Mapping):
+            raise InputError(f"truth must map estimands to numbers, not {self.truth!r}")
+        truth = {_truth_key(key): _effect(value, key) for key, value in self.truth.items()}
+        theta = truth.pop("theta", None) if self.theta is None else _effect(self.theta, "theta")
+        if truth.pop("theta", theta) != theta:
+            raise InputError("theta and truth give different values for theta")
+        self._set("theta", theta)
+        self._set("truth", truth)
         if self.names is not None:
             self._set("names", tuple(map(str, self.names)))
             if len(self.names) != self.p:
                 raise InputError(f"there are {len(self.names)} names for {self.p} columns of x")
         if self.imputations != 0:
             check_imputations(self.imputations)
+
+    def _code_arms(self, baseline: Any) -> None:
+        names, codes = _levels(self.d, "d", self.n)
+        if len(names) > MAX_ARMS:
+            raise InputError(f"the treatment has {len(names):,} arms; the limit is {MAX_ARMS}")
+        if level_name(baseline) not in names:
+            raise unknown("baseline", baseline, names)
+        first = names.index(level_name(baseline))
+        self._set("arms", (names[first], *names[:first], *names[first + 1 :]))
+        self._set("d", np.where(codes == first, 0, codes + (codes < first)))
+
+    def _check_features(self) -> None:
+        if self.arms is not None and not np.array_equal(np.unique(self.d), range(len(self.arms))):
+            raise InputError(f"d must hold each of the {len(self.arms)} arms, numbered from 0")
+        if self.instruments is not None:
+            columns = _with_rows(_matrix(self.instruments, "instruments"), "instruments", self.n).T
+            checked = [_variable(column, "z", self.n) for column in columns]
+            self._set("instruments", np.column_stack(checked) if checked else None)
+        if self.sample_weight is not None:
+            weight = _one_column(_floats(self.sample_weight, "sample_weight"), "weights", self.n)
+            if not (usable := np.isfinite(weight) & (weight >= 0)).all():
+                row = usable.argmin()
+                raise InputError(f"the weight in row {row} is {weight[row]:g}; it must be from 0")
+            if not weight.any():
+                raise InputError("all weights are zero")
+            self._set("sample_weight", weight.astype(float, copy=False))
+        if self.absorb is not None:
+            labels = _with_rows(np.asarray(self.absorb), "absorb", self.n).reshape(self.n, -1)
+            codes = [_codes(column, "absorb", self.n) for column in labels.T]
+            self._set("absorb", np.column_stack(codes) if codes else None)
+        if self.groups is not None:
+            self._set("groups", _one_column(np.asarray(self.groups), "groups", self.n))
+            if not 2 <= (count := len(self.group_levels[0])) <= MAX_GROUPS:
+                raise InputError(f"there must be 2 to {MAX_GROUPS} groups, not {count:,}")
 
     def _check_controls(self) -> None:
         # One pass that allocates nothing. Only a sum that is not finite calls for a search.
@@ -164,6 +193,17 @@ class Data:
             row, column = np.unravel_index(bad.argmax(), bad.shape)
             name = f"control {self.control_name(int(column))!r}"
             raise _not_finite(name, float(self.x[row, column]), int(row))
+
+
+_BY_ROW = (
+    *("y", "d", "x", "clusters", "outcome_terms", "treatment_terms"),
+    *("instruments", "sample_weight", "absorb", "groups"),
+)
+
+
+def level_name(label: Any) -> str:
+    whole = isinstance(label, float | np.floating) and float(label).is_integer()
+    return str(int(label) if whole else label)
 
 
 def is_two_valued(values: np.ndarray) -> bool:
@@ -235,7 +275,7 @@ def _variable(values: Any, name: str, n: int) -> np.ndarray:
     if not (finite := np.isfinite(column)).all():
         raise _not_finite(name, column[finite.argmin()], int(finite.argmin()))
     if column.min() == column.max():
-        role = "outcome" if name == "y" else "treatment"
+        role = {"y": "outcome", "d": "treatment", "z": "instrument"}[name]
         raise InputError(f"the {role} {name} is constant: it is {column[0]:g} in every row")
     return column
 
@@ -248,13 +288,39 @@ def _not_finite(name: str, value: float, row: int) -> InputError:
     )
 
 
-def _cluster_codes(values: Any, n: int) -> np.ndarray:
-    """Numbered in order of appearance, so that the labels themselves change nothing."""
-    labels = _one_column(np.asarray(values), "clusters", n)
+def _effect(value: Any, name: object) -> float:
+    if not isinstance(value, Real) or not isfinite(value):
+        raise InputError(f"{name} must be a finite number, not {value!r}")
+    return float(value)
+
+
+def _truth_key(key: Any) -> Any:
+    if isinstance(key, str):
+        return key
+    if not (isinstance(key, tuple) and len(key) == 3):
+        raise InputError(f"a key of truth is an estimand or (estimand, arm, group), not {key!r}")
+    estimand, *levels = key
+    names = [None if level is None else level_name(level) for level in levels]
+    return estimand if names == [None, None] else (estimand, *names)
+
+
+def _distinct(values: Any, name: str, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    labels = _one_column(np.asarray(values), name, n)
     try:
         distinct, first, codes = np.unique(labels, return_index=True, return_inverse=True)
         if np.any(distinct != distinct):
             raise TypeError
     except TypeError:
-        raise InputError("clusters must be all numbers or all text, with none missing") from None
+        raise InputError(f"{name} must be all numbers or all text, with none missing") from None
+    return distinct, first, codes
+
+
+def _levels(values: Any, name: str, n: int) -> tuple[tuple[str, ...], np.ndarray]:
+    distinct, _, codes = _distinct(values, name, n)
+    return tuple(map(level_name, distinct)), codes
+
+
+def _codes(values: Any, name: str, n: int) -> np.ndarray:
+    """Numbered in order of appearance, so that the labels themselves change nothing."""
+    _, first, codes = _distinct(values, name, n)
     return first.argsort().argsort()[codes]

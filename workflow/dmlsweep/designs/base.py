@@ -1,11 +1,12 @@
 """What every built-in design provides."""
 
 from abc import abstractmethod
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import ESTIMANDS
 from dmlsweep.core.logistic import expit
 from dmlsweep.core.options import Options
 
@@ -19,11 +20,38 @@ class Shape(NamedTuple):
     binary: bool
 
 
+class Drawable(Protocol):
+    """A design with its resolved parameters, built in or not."""
+
+    @property
+    def parameters(self) -> dict[str, Any]: ...
+
+    @property
+    def revisions(self) -> dict[str, int]:
+        """The revision of each piece of built-in code that it runs."""
+
+    def shape(self) -> Shape | None:
+        """The size of its data, if that is known without drawing any."""
+
+    def replicate(self, rng: np.random.Generator, replication: int) -> Data: ...
+
+
 class Design(Options):
     """A design's fields are its parameters."""
 
     # Part of every cell's hash: raise it whenever the numbers drawn change.
     revision: ClassVar[int] = 1
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self.model_dump()
+
+    @property
+    def revisions(self) -> dict[str, int]:
+        return {"design": self.revision}
+
+    def replicate(self, rng: np.random.Generator, replication: int) -> Data:
+        return self.draw(rng)
 
     @abstractmethod
     def shape(self) -> Shape: ...
@@ -93,7 +121,9 @@ def partially_linear(
         d = m.values() + treatment_scale * draw_noise(rng, n, distribution)
         treatment_terms = m.terms
     y = theta * d + g.values() + outcome_scale * draw_noise(rng, n, distribution)
-    return Data(y, d, x, theta, outcome_terms=g.terms, treatment_terms=treatment_terms)
+    # One effect for all rows is every average of it too.
+    truth = dict.fromkeys(ESTIMANDS, theta)
+    return Data(y, d, x, truth=truth, outcome_terms=g.terms, treatment_terms=treatment_terms)
 
 
 def toeplitz_normal(rng: np.random.Generator, n: int, p: int, correlation: float) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A design that keeps a real table's controls, and simulates D and Y with a known effect."""
 
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import AfterValidator, Field
@@ -22,7 +22,7 @@ class Calibrated(Design):
     # As written by `dmlsweep calibrate`.
     table: str
     # The learner that fits g and m.
-    truth: Annotated[str, AfterValidator(learners.checked)]
+    truth: Annotated[Any, AfterValidator(learners.checked)]
     theta: Number = 0.0
     # How many of the table's rows each replication draws. None takes them all.
     n: Whole | None = Field(None, ge=20)

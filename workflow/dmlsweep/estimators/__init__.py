@@ -1,48 +1,44 @@
-"""Estimators turn Data into an Estimate. Importing this loads nothing heavier than numpy."""
+"""The built-in methods, which `fit.fit` runs. Importing this loads nothing heavier than numpy."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from pkgutil import resolve_name
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from dmlsweep import learners, plugins
-from dmlsweep.core.data import Data
-from dmlsweep.core.estimate import Estimate
-from dmlsweep.core.options import validate
-from dmlsweep.errors import InfeasibleError, InputError, unknown
-from dmlsweep.estimators.expand import expand
+from dmlsweep.errors import unknown
+from dmlsweep.estimators.built_in import BuiltIn, Declaration
+from dmlsweep.estimators.features import Feature
 from dmlsweep.estimators.options import (
-    CommonOptions,
+    AVERAGES,
     CrossFitOptions,
     PenaltyOptions,
     RigorousCrossFitOptions,
-    fewest_rows,
 )
 
-
-@dataclass(frozen=True)
-class Method:
-    """`function` is "module:name" in this package, and takes (data, rng, options)."""
-
-    function: str
-    options: type[CommonOptions] = CommonOptions
-    preset: Mapping[str, Any] = field(default_factory=dict)
-    # Part of every cell's hash: raise it whenever the numbers change.
-    revision: int = 1
-    # False for the oracles and others that never read X, and so ignore `expand`.
-    reads_controls: bool = True
+_ALL = frozenset(Feature)
+_WITHOUT_INSTRUMENTS = _ALL - {Feature.INSTRUMENTS}
 
 
-def _cross_fitted(**preset: Any) -> Method:
-    return Method("crossfit:cross_fit", CrossFitOptions, preset)
+def _least_squares(function: str, description: str, **declared: Any) -> Declaration:
+    usual: dict[str, Any] = {"estimands": ("theta", *AVERAGES), "supports": _WITHOUT_INSTRUMENTS}
+    return Declaration(f"ols:{function}", description, **usual | declared)
 
 
-def _oracle(**preset: Any) -> Method:
-    return Method("crossfit:cross_fit_on_true_terms", CrossFitOptions, preset, reads_controls=False)
+def _selection(function: str, description: str, *further: Feature) -> Declaration:
+    supports = frozenset({Feature.ABSORB, Feature.WEIGHTS, *further})
+    return Declaration(f"selection:{function}", description, PenaltyOptions, supports=supports)
 
 
+def _cross_fitted(description: str, preset: Mapping[str, Any], **declared: Any) -> Declaration:
+    usual: dict[str, Any] = {
+        "function": "dml:on_controls",
+        "options": CrossFitOptions,
+        "estimands": ("theta", *AVERAGES, "late"),
+        "supports": _ALL,
+    }
+    return Declaration(description=description, preset=preset, **usual | declared)
+
+
+_ORACLE: dict[str, Any] = {"oracle": True, "reads_controls": False}
+_CROSS_FITTED_ORACLE = {"function": "dml:on_true_terms", **_ORACLE}
 _DSL = {"learners": ["lasso", "glm", "knn", "forest", "boosting"], "folds": 2, "pooling": "average"}
 _PLUS_LIBRARY = [
     "lasso",
@@ -55,92 +51,89 @@ _PLUS_LIBRARY = [
 ]
 
 DEFAULT_METHOD = "dsl-plus"
-METHODS: dict[str, Method] = {
-    "simple-ols": Method("ols:simple_ols", reads_controls=False),
-    "naive-ols": Method("ols:naive_ols"),
-    "oracle-ols": Method("ols:oracle_ols", reads_controls=False),
-    "double-selection-oracle": Method("ols:double_selection_oracle", reads_controls=False),
-    "lasso": Method("selection:lasso", PenaltyOptions),
-    "post-lasso": Method("selection:post_lasso", PenaltyOptions),
-    "indirect-post-lasso": Method("selection:indirect_post_lasso", PenaltyOptions),
-    "double-selection": Method("selection:double_selection", PenaltyOptions),
-    "dsl": _cross_fitted(**_DSL),
-    "selected-dsl": Method("selected_dsl:selected_dsl", CrossFitOptions, _DSL),
-    "dsl-plus": _cross_fitted(
-        learners=_PLUS_LIBRARY, stacking="short", search=True, variance="jackknife"
+METHODS: dict[str, Declaration] = {
+    "simple-ols": _least_squares(
+        "simple_ols", "Least squares without controls", reads_controls=False
     ),
-    "dml-rf": _cross_fitted(learners=["random-forest"]),
-    "dml-rf-tuned": _cross_fitted(learners=["tuned-forest"]),
-    "dml-lasso": _cross_fitted(learners=["lasso"]),
-    "dml-rlasso": Method("crossfit:cross_fit", RigorousCrossFitOptions, {"learners": "post-lasso"}),
-    "dml-xgboost": _cross_fitted(learners=["xgboost"]),
-    "dml-oracle-ols": _oracle(learners=["ols"]),
-    "dml-oracle-lasso": _oracle(learners=["lasso"]),
+    "naive-ols": _least_squares("naive_ols", "Least squares on all controls"),
+    "oracle-ols": _least_squares(
+        "oracle_ols", "Least squares on the outcome's true terms", **_ORACLE
+    ),
+    "double-selection-oracle": _least_squares(
+        "double_selection_oracle", "Least squares on the true terms of both equations", **_ORACLE
+    ),
+    "2sls": _least_squares(
+        "naive_ols",
+        "Two-stage least squares on all controls",
+        estimands=("theta", "late"),
+        supports=_ALL - {Feature.ARMS},
+        needs=frozenset({Feature.INSTRUMENTS}),
+    ),
+    "lasso": _selection("lasso", "The lasso's own coefficient of the treatment"),
+    "post-lasso": _selection("post_lasso", "Least squares on the lasso's choice for the outcome"),
+    "indirect-post-lasso": _selection(
+        "indirect_post_lasso", "Least squares on the treatment's post-lasso residual"
+    ),
+    "double-selection": _selection(
+        "double_selection",
+        "Least squares on the lasso's choices for the outcome and for the treatment",
+        Feature.ARMS,
+        Feature.GROUPS,
+    ),
+    "dsl": _cross_fitted("The Double Super Learner: cross-fitted stacks of five learners", _DSL),
+    "selected-dsl": _cross_fitted(
+        "The Double Super Learner with the heaviest learners of a pilot",
+        _DSL,
+        function="selected_dsl:selected_dsl",
+        pilots=True,
+    ),
+    "dsl-plus": _cross_fitted(
+        "A search for confounding terms, with cross-fitted learners for the rest",
+        {"learners": _PLUS_LIBRARY, "stacking": "short", "search": True, "variance": "jackknife"},
+    ),
+    "dml-rf": _cross_fitted("Cross-fitted random forests", {"learners": ["random-forest"]}),
+    "dml-rf-tuned": _cross_fitted("Cross-fitted tuned forests", {"learners": ["tuned-forest"]}),
+    "dml-lasso": _cross_fitted("Cross-fitted lassos", {"learners": ["lasso"]}),
+    "dml-rlasso": _cross_fitted(
+        "Cross-fitted post-lassos with a penalty from theory",
+        {"learners": "post-lasso"},
+        options=RigorousCrossFitOptions,
+    ),
+    "dml-xgboost": _cross_fitted("Cross-fitted xgboost", {"learners": ["xgboost"]}),
+    "dml-oracle-ols": _cross_fitted(
+        "Cross-fitted least squares on the true terms",
+        {"learners": ["ols"]},
+        **_CROSS_FITTED_ORACLE,
+    ),
+    "dml-oracle-lasso": _cross_fitted(
+        "Cross-fitted lassos on the true terms", {"learners": ["lasso"]}, **_CROSS_FITTED_ORACLE
+    ),
     "naive-ml": _cross_fitted(
-        learners=["random-forest"], treatment_learners=["zero"], folds=2, pooling="average"
+        "A forest for the outcome alone, which leaves the treatment confounded",
+        {"learners": ["random-forest"], "treatment_learners": ["zero"]}
+        | {"folds": 2, "pooling": "average"},
+        estimands=("theta",),
+        supports=frozenset({Feature.ABSORB, Feature.WEIGHTS}),
     ),
 }
 
 
-def _options(method: str, options: Mapping[str, Any]) -> CommonOptions:
-    if method not in METHODS:
-        raise unknown("method", method, METHODS)
-    return validate(METHODS[method].options, {**METHODS[method].preset, **options}, method)
+def _declaration(name: str) -> Declaration:
+    if name not in METHODS:
+        raise unknown("method", name, METHODS)
+    return METHODS[name]
 
 
-def resolve(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Check the options and fill in the defaults. A plug-in's pass through."""
-    if plugins.is_reference(method):
-        return dict(options)
-    return dict(_options(method, options))
+def built_in_method(name: str, options: Mapping[str, Any]) -> BuiltIn:
+    """The method with its options checked and its defaults filled in."""
+    method = BuiltIn(name, _declaration(name), options)
+    method.refuse_idle_options()
+    return method
 
 
-def reads_controls(method: str) -> bool:
-    return plugins.is_reference(method) or METHODS[method].reads_controls
-
-
-def library(options: Mapping[str, Any], nuisance: str) -> list[Any]:
-    """The learners that resolved options use for the "outcome" or the "treatment"."""
-    return options.get(f"{nuisance}_learners") or options.get("learners") or []
-
-
-def revisions(method: str, options: Mapping[str, Any]) -> dict[str, int]:
-    """The revision of each piece of built-in code that a built-in method runs."""
-    used = [*library(options, "outcome"), *library(options, "treatment")]
-    return {"method": METHODS[method].revision, **learners.revisions(used)}
-
-
-def minimum_rows(method: str, options: Mapping[str, Any]) -> int:
-    if plugins.is_reference(method) or "folds" not in options:
-        return 4
-    return fewest_rows(options["folds"])
-
-
-def needs_pilot(method: str, options: Mapping[str, Any]) -> bool:
-    """Whether a sweep should call `pilot` once per scenario, before the replications."""
-    choices = max(len(library(options, nuisance)) for nuisance in ("outcome", "treatment"))
-    return method == "selected-dsl" and choices > 1
-
-
-def pilot(
-    datasets: Iterable[Data], rng: np.random.Generator, options: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The options that name each nuisance's heaviest learner on `datasets`."""
-    from dmlsweep.estimators.selected_dsl import choose_learners
-
-    checked = validate(CrossFitOptions, options, "selected-dsl")
-    return choose_learners((expand(data, checked.expand) for data in datasets), rng, checked)
-
-
-def run(method: str, data: Data, rng: np.random.Generator, options: Mapping[str, Any]) -> Estimate:
-    if plugins.is_reference(method):
-        fit = plugins.load(method)(data, rng, **options)
-        if not isinstance(fit, Estimate):
-            raise InputError(f"{method} must return a dmlsweep.Estimate, not {type(fit).__name__}")
-        return fit
-    if data.imputations:
-        raise InfeasibleError("a sweep does not impute missing controls")
-    checked = _options(method, options)
-    if METHODS[method].reads_controls:
-        data = expand(data, checked.expand)
-    return resolve_name(f"{__name__}.{METHODS[method].function}")(data, rng, checked)
+def used_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `options` that the method would use, given the others."""
+    declared = _declaration(name)
+    known = {key: value for key, value in options.items() if key in declared.options.model_fields}
+    unused = declared.unused(declared.validated(name, known))
+    return {key: value for key, value in known.items() if key not in unused}

@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 
 from dmlsweep.core.data import MAX_COLUMNS, Data
+from dmlsweep.core.linear_algebra import unit_columns
 from dmlsweep.errors import InfeasibleError
-from dmlsweep.estimators.ols import unit_columns
 
 MAX_VALUES = 100_000_000
 

@@ -1,10 +1,8 @@
-"""Random sample splits that keep clusters whole and balance a binary treatment."""
+"""Random sample splits that keep clusters whole and balance a treatment's levels."""
 
 from dataclasses import dataclass
 
 import numpy as np
-
-from dmlsweep.learners.target import Target
 
 _INNER_FOLDS = 5
 
@@ -16,6 +14,13 @@ class Folds:
     labels: np.ndarray
     inner: list[np.ndarray]
     seed: int
+
+    def cluster_weights(self, clusters: np.ndarray | None) -> np.ndarray:
+        """Each fold counts as the mean of its clusters (Chiang, Kato, Ma and Sasaki, 2022)."""
+        if clusters is None:
+            return np.ones(len(self.labels))
+        counts = np.bincount(self.labels[np.unique(clusters, return_index=True)[1]])
+        return counts.mean() / counts[self.labels]
 
 
 def _deal(
@@ -32,14 +37,12 @@ def _deal(
 def draw_folds(
     rng: np.random.Generator,
     count: int,
-    treatment: Target,
+    strata: np.ndarray,
     clusters: np.ndarray | None,
     reuse: bool,
 ) -> Folds:
     """With `reuse`, about five folds serve as each other's inner folds, which halves the fits."""
-    n = len(treatment.values)
-    clusters = np.arange(n) if clusters is None else clusters
-    strata = treatment.values if treatment.binary else np.zeros(n)
+    clusters = np.arange(len(strata)) if clusters is None else clusters
     labels = _deal(rng, count, clusters, strata)
     outside = [labels != fold for fold in range(count)]
     if reuse and abs(count - _INNER_FOLDS) <= 1:

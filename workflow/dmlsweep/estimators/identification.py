@@ -5,6 +5,7 @@ from math import lgamma, log
 import numpy as np
 
 from dmlsweep.core.data import Data
+from dmlsweep.core.linear_algebra import correlations, unit_columns_despite_gaps
 from dmlsweep.errors import InfeasibleError
 
 MIN_CLUSTERS = 10
@@ -16,7 +17,6 @@ _MAX_SUSPECTS = 300
 _SAMPLE_ROWS = 500
 _END_ROWS = 16
 _MANY_VALUES = 50
-_BLOCK_VALUES = 2_000_000
 
 
 def refuse_few_clusters(data: Data) -> None:
@@ -76,27 +76,6 @@ def refuse_rare_level(data: Data, role: str, name: str, levels: tuple[str, str])
                 )
 
 
-def correlations(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Of each column of x with each target, without a copy of all of x."""
-    unit_targets = _unit_columns(targets)
-    step = max(1, _BLOCK_VALUES // len(x))
-    blocks = range(0, max(x.shape[1], 1), step)
-    return np.vstack([_unit_columns(x[:, j : j + step]).T @ unit_targets for j in blocks])
-
-
-def _unit_columns(x: np.ndarray) -> np.ndarray:
-    """Centred columns of length one. A missing value counts as the mean."""
-    columns = x.astype(float)
-    if np.isnan(means := columns.mean(axis=0)).any():
-        gaps = np.isnan(columns)
-        means = np.nansum(columns, axis=0) / np.maximum(len(x) - gaps.sum(axis=0), 1)
-        np.copyto(columns, means, where=gaps)
-    columns -= means
-    lengths = np.sqrt(np.einsum("ij,ij->j", columns, columns))
-    columns /= np.where(lengths > 0, lengths, 1)
-    return columns
-
-
 def _categories_fixing(target: np.ndarray, data: Data) -> list[str]:
     """The categorical controls within whose levels the target never varies."""
     found = []
@@ -146,7 +125,10 @@ def _summing_to(target: np.ndarray, x: np.ndarray, suspects: np.ndarray) -> list
     rows = np.flatnonzero(complete)
     if len(rows) < 2 * len(suspects) or len(suspects) == 0 or np.ptp(target[rows]) == 0:
         return []
-    columns, wanted = _unit_columns(columns[rows]), _unit_columns(target[rows, None])[:, 0]
+    columns, wanted = (
+        unit_columns_despite_gaps(columns[rows]),
+        unit_columns_despite_gaps(target[rows, None])[:, 0],
+    )
     ridge = 1e-11 * np.eye(len(suspects))
     coefficients = np.linalg.solve(columns.T @ columns + ridge, wanted @ columns)
     if np.sum((wanted - columns @ coefficients) ** 2) > _ROUNDING:

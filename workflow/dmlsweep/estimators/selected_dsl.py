@@ -8,7 +8,7 @@ import numpy as np
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Estimate
 from dmlsweep.core.parallel import on_step
-from dmlsweep.estimators.crossfit import NUISANCES, cross_fit
+from dmlsweep.estimators.dml import on_controls
 from dmlsweep.estimators.options import CrossFitOptions
 
 # A pilot on one table takes half its rows, within these bounds.
@@ -17,21 +17,15 @@ _PILOT_ROWS = (200, 2000)
 _PILOT_SPLITS = 3
 
 
-def _libraries(options: CrossFitOptions) -> list[list[Any]]:
-    return [
-        own or options.learners for own in (options.outcome_learners, options.treatment_learners)
-    ]
-
-
 def choose_learners(
     datasets: Iterable[Data], rng: np.random.Generator, options: CrossFitOptions, splits: int = 1
 ) -> dict[str, Any]:
     """The options that name each nuisance's heaviest learner over the pilot data sets."""
     with on_step(lambda: None):
-        once = options.model_copy(update={"repeats": splits})
-        weights = [cross_fit(data, rng, once).weights for data in datasets]
+        once = options.model_copy(update={"repeats": splits, "estimand": None})
+        weights = [on_controls(data, rng, once)[0].weights for data in datasets]
     chosen = {}
-    for nuisance, library in zip(NUISANCES, _libraries(options), strict=True):
+    for nuisance, library in zip(("outcome", "treatment"), options.libraries, strict=True):
         totals = np.sum([list(fit[nuisance].values()) for fit in weights], axis=0)
         chosen[f"{nuisance}_learners"] = [library[totals.argmax()]]
     return chosen
@@ -43,13 +37,13 @@ def _subsample(data: Data, rng: np.random.Generator, folds: int) -> Data:
     kept = [order[: int(np.clip(data.n // 2, *_PILOT_ROWS))]]
     for column in (data.y[order], data.d[order]):
         kept += [order[(column == column[0]) == same][: 10 * folds] for same in (True, False)]
-    rows = np.unique(np.concatenate(kept))
-    clusters = None if data.clusters is None else data.clusters[rows]
-    return Data(data.y[rows], data.d[rows], data.x[rows], clusters=clusters)
+    for arm in range(len(data.arms or ())):
+        kept.append(order[data.d[order] == arm][: 10 * folds])
+    return data.at(np.unique(np.concatenate(kept)), groups=None)
 
 
-def selected_dsl(data: Data, rng: np.random.Generator, options: CrossFitOptions) -> Estimate:
-    if max(map(len, _libraries(options))) > 1:
+def selected_dsl(data: Data, rng: np.random.Generator, options: CrossFitOptions) -> list[Estimate]:
+    if max(map(len, options.libraries)) > 1:
         pilot = _subsample(data, rng, options.folds)
         options = options.model_copy(update=choose_learners([pilot], rng, options, _PILOT_SPLITS))
-    return cross_fit(data, rng, options)
+    return on_controls(data, rng, options)

@@ -6,63 +6,86 @@ import numpy as np
 
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Estimate
-from dmlsweep.estimators.ols import control_basis, regress, treatment_residual, unit_columns
+from dmlsweep.core.linear_algebra import COLLINEAR, unit_columns
+from dmlsweep.core.span import Span
+from dmlsweep.estimators import contrasts
+from dmlsweep.estimators.ols import regress
 from dmlsweep.estimators.options import PenaltyOptions
+from dmlsweep.estimators.regression import treatment_residual
 from dmlsweep.learners.controls import chunks
-from dmlsweep.learners.rigorous import Selector
+from dmlsweep.learners.rigorous import Selection, Selector
 
 
-def lasso(data: Data, rng: np.random.Generator, options: PenaltyOptions) -> Estimate:
+class _Lasso:
+    """Selects among the controls, under the data's weights and beyond its absorbed effects."""
+
+    def __init__(self, data: Data, rng: np.random.Generator, options: PenaltyOptions) -> None:
+        self.span = span = Span.of(data).extended(contrasts.group_dummies(data))
+        plain = span.rank == 1 and span.weights is None
+        columns = np.empty((data.p, data.n), np.float32)
+        numbers: list[int] = []
+        for part in chunks(data.p, data.n):
+            block, varying = unit_columns(data.x[:, part])
+            if not plain:
+                block = span.residual(block.T).T
+                lengths = np.linalg.norm(block, axis=0)
+                kept = lengths > COLLINEAR
+                block, varying = block[:, kept] / lengths[kept], varying[kept]
+            lines = columns[len(numbers) : len(numbers) + len(varying)]
+            np.multiply(block.T, np.sqrt(data.n), out=lines, casting="same_kind")
+            numbers += (part.start + varying).tolist()
+        self.selector = Selector(columns[: len(numbers)], dict(options), rng)
+        # The column of X behind each of the selector's.
+        self.numbers = np.array(numbers, dtype=int)
+
+    def fit(self, target: np.ndarray, unpenalised: np.ndarray | None = None) -> Selection:
+        free = None if unpenalised is None else treatment_residual(unpenalised, self.span)
+        return self.selector.select(self.span.residual(target), free)
+
+    def chosen(self, target: np.ndarray, unpenalised: np.ndarray | None = None) -> np.ndarray:
+        return self.numbers[self.fit(target, unpenalised).support]
+
+
+def lasso(data: Data, rng: np.random.Generator, options: PenaltyOptions) -> list[Estimate]:
     """The lasso's own coefficient of D. It has no standard error, so it takes post-lasso's."""
-    selector, numbers = _selector(data, rng, options)
-    support, coefficients = selector.select(data.y, unpenalised=data.d)
-    refit = _refit(data, outcome=numbers[support])
-    adjusted = data.y - data.y.mean() - coefficients[support] @ selector.columns[support]
-    d = data.d - data.d.mean()
-    return replace(refit, estimate=float(d @ adjusted / (d @ d)))
+    model = _Lasso(data, rng, options)
+    support, coefficients = model.fit(data.y, unpenalised=data.d)
+    (refit,) = _refit(data, options, outcome=model.numbers[support])
+    y, d = model.span.residual(np.array([data.y, data.d]))
+    adjusted = y - coefficients[support] @ model.selector.columns[support]
+    return [replace(refit, estimate=float(d @ adjusted / (d @ d)))]
 
 
-def post_lasso(data: Data, rng: np.random.Generator, options: PenaltyOptions) -> Estimate:
-    selector, numbers = _selector(data, rng, options)
-    return _refit(data, outcome=numbers[selector.select(data.y, unpenalised=data.d).support])
+def post_lasso(data: Data, rng: np.random.Generator, options: PenaltyOptions) -> list[Estimate]:
+    return _refit(data, options, outcome=_Lasso(data, rng, options).chosen(data.y, data.d))
 
 
-def indirect_post_lasso(data: Data, rng: np.random.Generator, options: PenaltyOptions) -> Estimate:
-    selector, numbers = _selector(data, rng, options)
-    chosen = numbers[selector.select(data.d).support]
-    v = treatment_residual(data, control_basis(data.x[:, chosen]))
-    no_controls = data.x[:, :0]
-    fit = regress(Data(data.y, v, no_controls, clusters=data.clusters), no_controls)
-    return replace(fit, selected={"treatment": _names(data, chosen)})
-
-
-def double_selection(data: Data, rng: np.random.Generator, options: PenaltyOptions) -> Estimate:
-    selector, numbers = _selector(data, rng, options)
-    return _refit(
-        data,
-        outcome=numbers[selector.select(data.y).support],
-        treatment=numbers[selector.select(data.d).support],
-    )
-
-
-def _selector(
+def indirect_post_lasso(
     data: Data, rng: np.random.Generator, options: PenaltyOptions
-) -> tuple[Selector, np.ndarray]:
-    """A selector on the controls that vary, and their column numbers in X."""
-    columns = np.empty((data.p, data.n), np.float32)
-    numbers: list[int] = []
-    for part in chunks(data.p, data.n):
-        block, varying = unit_columns(data.x[:, part])
-        lines = columns[len(numbers) : len(numbers) + len(varying)]
-        np.multiply(block.T, np.sqrt(data.n), out=lines, casting="same_kind")
-        numbers += (part.start + varying).tolist()
-    return Selector(columns[: len(numbers)], dict(options), rng), np.array(numbers, dtype=int)
+) -> list[Estimate]:
+    model = _Lasso(data, rng, options)
+    chosen = model.chosen(data.d)
+    v = model.span.unscaled(treatment_residual(data.d, model.span.extended(data.x[:, chosen])))
+    (fit,) = regress(replace(data, d=v), data.x[:, :0], options)
+    return [replace(fit, selected={"treatment": _names(data, chosen)})]
 
 
-def _refit(data: Data, **chosen: np.ndarray) -> Estimate:
+def double_selection(
+    data: Data, rng: np.random.Generator, options: PenaltyOptions
+) -> list[Estimate]:
+    model, lines = _Lasso(data, rng, options), contrasts.treatments(data)
+    outcome = model.chosen(data.y)
+    if data.groups is not None:
+        lines = np.vstack([lines, contrasts.by_group(lines, data)])
+    treatment = np.unique(np.concatenate([model.chosen(line) for line in lines]))
+    return _refit(data, options, outcome=outcome, treatment=treatment)
+
+
+def _refit(data: Data, options: PenaltyOptions, **chosen: np.ndarray) -> list[Estimate]:
     """Least squares on the union of the selections, which are keyed by nuisance."""
-    fit = regress(data, data.x[:, np.unique(np.concatenate(list(chosen.values())))])
-    return replace(fit, selected={key: _names(data, numbers) for key, numbers in chosen.items()})
+    fits = regress(data, data.x[:, np.unique(np.concatenate(list(chosen.values())))], options)
+    selected = {key: _names(data, numbers) for key, numbers in chosen.items()}
+    return [replace(fit, selected=selected) for fit in fits]
 
 
 def _names(data: Data, numbers: np.ndarray) -> tuple[str, ...]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dmlsweep.core.data import Data, is_two_valued
+from dmlsweep.core.linear_algebra import correlations
 from dmlsweep.errors import InputError
-from dmlsweep.estimators.identification import correlations
 
 MIN_OBSERVED = 20
 _SWEEPS = 15

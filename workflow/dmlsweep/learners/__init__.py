@@ -8,7 +8,6 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from dmlsweep import plugins
 from dmlsweep.errors import unknown
 
 
@@ -19,25 +18,36 @@ class Learner(NamedTuple):
     revision: int = 1
     # Whether its predictions are held near the range of the training rows' targets.
     bounded: bool = True
+    # The estimator's options that it reads.
+    reads: tuple[str, ...] = ()
 
 
+class Supplied(str):
+    """The name of a learner from outside the package, which can give the learner itself."""
+
+    def prototype(self) -> Any:
+        raise NotImplementedError
+
+
+_SETTINGS, _FOREST = ("settings",), ("trees", "columns")
 LEARNERS: dict[str, Learner] = {
-    "lasso": Learner("lasso:lasso"),
-    "relaxed-lasso": Learner("lasso:relaxed_lasso"),
-    "dictionary-lasso": Learner("dictionary:dictionary_lasso"),
-    "relaxed-dictionary-lasso": Learner("dictionary:relaxed_dictionary_lasso"),
-    "post-lasso": Learner("rigorous:post_lasso"),
+    "lasso": Learner("lasso:lasso", reads=_SETTINGS),
+    "relaxed-lasso": Learner("lasso:relaxed_lasso", reads=_SETTINGS),
+    "dictionary-lasso": Learner("dictionary:dictionary_lasso", reads=_SETTINGS),
+    "relaxed-dictionary-lasso": Learner("dictionary:relaxed_dictionary_lasso", reads=_SETTINGS),
+    "post-lasso": Learner("rigorous:post_lasso", reads=("penalty", "c", "gamma")),
     "ridge": Learner("ridge:ridge"),
     "glm": Learner("glm:glm"),
     "ols": Learner("least_squares:ols", bounded=False),
-    "knn": Learner("knn:knn"),
-    "forest": Learner("forest:forest"),
-    "random-forest": Learner("forest:random_forest"),
-    "tuned-forest": Learner("tuned_forest:tuned_forest"),
-    "boosting": Learner("boosting:boosting"),
-    "xgboost": Learner("xgb:xgboost"),
+    "knn": Learner("knn:knn", reads=_SETTINGS),
+    "forest": Learner("forest:forest", reads=(*_SETTINGS, *_FOREST)),
+    "random-forest": Learner("forest:random_forest", reads=_FOREST),
+    "tuned-forest": Learner("tuned_forest:tuned_forest", reads=("trees",)),
+    "boosting": Learner("boosting:boosting", reads=_SETTINGS),
+    "xgboost": Learner("xgb:xgboost", reads=_SETTINGS),
     "zero": Learner("zero:zero", bounded=False),
 }
+OPTIONS = {key for learner in LEARNERS.values() for key in learner.reads}
 
 
 def _is_built_in(learner: Any) -> bool:
@@ -45,8 +55,8 @@ def _is_built_in(learner: Any) -> bool:
 
 
 def checked(learner: Any) -> Any:
-    """A built-in name, a plug-in reference or a scikit-learn estimator."""
-    if _is_built_in(learner) or plugins.is_reference(learner) or hasattr(learner, "fit"):
+    """A built-in name, a supplied one or a scikit-learn estimator."""
+    if _is_built_in(learner) or isinstance(learner, Supplied) or hasattr(learner, "fit"):
         return learner
     raise unknown("learner", learner, LEARNERS)
 
@@ -62,6 +72,10 @@ def names(library: Iterable[Any]) -> list[str]:
 
 def revisions(library: Iterable[Any]) -> dict[str, int]:
     return {name: LEARNERS[name].revision for name in library if _is_built_in(name)}
+
+
+def options_read(library: Iterable[Any]) -> set[str]:
+    return {key for name in library if _is_built_in(name) for key in LEARNERS[name].reads}
 
 
 def is_bounded(learner: Any) -> bool:

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from dmlsweep import plugins
 from dmlsweep.core.parallel import one_library_thread, parallel_map
 from dmlsweep.errors import InputError
+from dmlsweep.learners import Supplied
 from dmlsweep.learners.task import Batch, Prediction, Task
 
 
 def _prototype(learner: Any) -> Any:
-    found = plugins.load(learner) if isinstance(learner, str) else learner
+    found = learner.prototype() if isinstance(learner, Supplied) else learner
     if isinstance(found, type) or (callable(found) and not hasattr(found, "fit")):
         found = found()
     if not (hasattr(found, "fit") and hasattr(found, "predict")):

@@ -39,6 +39,8 @@ class Task:
     inner_folds: np.ndarray
     seed: int
     wants_inner: bool = False
+    # Sample weights with a mean of one, for all rows.
+    weights: np.ndarray | None = None
 
     @property
     def target(self) -> np.ndarray:
@@ -65,7 +67,14 @@ class Task:
         folds = np.empty(len(self.target), np.int64)
         folds[self.train] = self.inner_folds
         return [
-            Task(self.column, rows, validation, folds[rows], self.seed + 1 + index)
+            Task(
+                self.column,
+                rows,
+                validation,
+                folds[rows],
+                self.seed + 1 + index,
+                weights=self.weights,
+            )
             for index, (rows, validation) in enumerate(self.splits)
         ]
 

@@ -64,13 +64,18 @@ def _rows(file: str, results: Results) -> Iterator[tuple[dict[str, Any], str]]:
         entry for entry in results.study["scenarios"] if entry["design"] in set(table["design"])
     ]
     resolved = {
-        (entry["design"], *designs.resolve(entry["design"], entry["parameters"]).items()): entry
+        (
+            entry["design"],
+            *designs.built_in_design(entry["design"], entry["parameters"]).parameters.items(),
+        ): entry
         for entry in ours
     }
     for record in table.to_dict("records"):
         row = {name: value for name, value in record.items() if pd.notna(value)}
         given = {name: row[name] for name in ("n", "p", "treatment") if name in row}
-        if entry := resolved.get((row["design"], *designs.resolve(row["design"], given).items())):
+        if entry := resolved.get(
+            (row["design"], *designs.built_in_design(row["design"], given).parameters.items())
+        ):
             yield row, entry["scenario"]
 
 
@@ -80,7 +85,11 @@ def _matches(paper: Paper, row: dict[str, Any], cells: list[Any]) -> tuple[list[
     cells = [cell for cell in cells if cell.method == method]
     if not cells:
         return [], "the study does not run this method"
-    wanted = estimators.resolve(method, {}) | paper.stated | {"expand": row.get("expand", "none")}
+    wanted = (
+        estimators.built_in_method(method, {}).options
+        | paper.stated
+        | {"expand": row.get("expand", "none")}
+    )
     free = set(paper.free)
     if method == "selected-dsl":
         free |= {"outcome_learners", "treatment_learners"}

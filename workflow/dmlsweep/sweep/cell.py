@@ -3,12 +3,13 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from dmlsweep import designs, estimators, plugins
+from dmlsweep import plugins
+from dmlsweep.designs.base import Drawable
+from dmlsweep.estimators.method import Method
 
 # Part of every cell's hash: raise it whenever the random streams or the pilot change.
 REVISION = 1
@@ -18,14 +19,10 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def code_revisions(design: str, method: str, options: Mapping[str, Any]) -> dict[str, Any]:
+def code_revisions(design: Drawable, method: Method) -> dict[str, Any]:
     """The revision of each piece of built-in code that a cell runs."""
-    revisions: dict[str, Any] = {"sweep": REVISION}
-    if not plugins.is_reference(design):
-        revisions["design"] = designs.revision(design)
-    if not plugins.is_reference(method):
-        revisions["estimator"] = estimators.revisions(method, options)
-    return revisions
+    estimator = {"estimator": method.revisions} if method.revisions else {}
+    return {"sweep": REVISION, **design.revisions, **estimator}
 
 
 def _short(name: str) -> str:
@@ -86,13 +83,18 @@ class Cell:
         return int(digest([self.seed, _short(self.design), parameters]), 16)
 
     @cached_property
+    def drawable(self) -> Drawable:
+        return plugins.design(self.design, {**self.parameters, **self.files})
+
+    @cached_property
+    def estimator(self) -> Method:
+        return plugins.method(self.method, self.options)
+
+    @cached_property
     def scores(self) -> list[str]:
         """The `score` of each row that one replication gives."""
-        own = None if plugins.is_reference(self.method) else self.options.get("score")
-        return own or ["none"]
+        return [key.score for key in self.estimator.planned]
 
     @property
     def needs_pilot(self) -> bool:
-        return not plugins.is_reference(self.method) and estimators.needs_pilot(
-            self.method, self.options
-        )
+        return self.estimator.needs_pilot

@@ -59,7 +59,7 @@ _COST_OF_REFITS = 5
 
 
 def expanded_columns(p: int, method: str, options: Mapping[str, Any]) -> int:
-    if plugins.is_reference(method) or not estimators.reads_controls(method):
+    if plugins.is_reference(method) or not estimators.METHODS[method].reads_controls:
         return p
     return expanded_width(p, options["expand"])
 
@@ -84,7 +84,7 @@ def _fit_seconds(cell: Cell, shape: Shape) -> float:
     if plugins.is_reference(cell.method):
         return 0
     options = cell.options
-    p = shape.p if estimators.reads_controls(cell.method) else _TRUE_TERMS
+    p = shape.p if cell.estimator.reads_controls else _TRUE_TERMS
     if "learners" not in options:
         if "penalty" in options:
             return _seconds(f"selection, {options['penalty']}", shape.n, p)
@@ -92,7 +92,7 @@ def _fit_seconds(cell: Cell, shape: Shape) -> float:
     training_rows = shape.n * (1 - 1 / options["folds"])
     seconds = 0.0
     for nuisance, binary in (("outcome", False), ("treatment", shape.binary)):
-        library = estimators.library(options, nuisance)
+        library = options[f"{nuisance}_learners"] or options["learners"]
         # A pilot keeps one learner. It is nearly always the first.
         library = library[:1] if cell.needs_pilot else library
         nested = len(library) > 1 and options["stacking"] == "nested"

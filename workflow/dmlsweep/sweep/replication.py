@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from dmlsweep import designs, estimators, plugins
+from dmlsweep import designs, plugins
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Estimate
 from dmlsweep.errors import InfeasibleError, InputError
+from dmlsweep.estimators import fit as fitting
 from dmlsweep.sweep.cell import Cell
 
 PILOT_DATA_SETS = 5
@@ -41,8 +42,7 @@ def _rng(cell: Cell, stream: Stream, replication: int) -> np.random.Generator:
 
 def draw(cell: Cell, replication: int, stream: Stream = Stream.DATA) -> Data:
     plugins.pin(cell.snapshots)
-    parameters = {**cell.parameters, **cell.files}
-    data = designs.draw(cell.design, _rng(cell, stream, replication), parameters)
+    data = designs.draw(cell.drawable, _rng(cell, stream, replication), replication)
     if data.theta is None or not math.isfinite(data.theta):
         raise InputError(f"{cell.design} must give the true effect: Data(y, d, x, theta=...)")
     return data
@@ -51,18 +51,14 @@ def draw(cell: Cell, replication: int, stream: Stream = Stream.DATA) -> Data:
 def fit(cell: Cell, replication: int, data: Data, chosen: Mapping[str, Any]) -> list[Estimate]:
     """One estimate for each score. `chosen` are the pilot's options."""
     rng = _rng(cell, Stream.FIT, replication)
-    first = estimators.run(cell.method, data, rng, {**cell.options, **chosen})
-    fits = [first, *first.other_scores][: len(cell.scores)]
-    for each in fits:
-        each.check()
-    return fits
+    return fitting.fit(cell.estimator.after_pilot(chosen), data, rng)[: len(cell.scores)]
 
 
 def pilot(cell: Cell) -> dict[str, Any]:
     """The options that a pilot chooses, on data that no replication sees."""
     data_sets = (draw(cell, index, Stream.PILOT_DATA) for index in range(PILOT_DATA_SETS))
     try:
-        return estimators.pilot(data_sets, _rng(cell, Stream.PILOT_FIT, 0), cell.options)
+        return cell.estimator.pilot(data_sets, _rng(cell, Stream.PILOT_FIT, 0))
     except InfeasibleError:
         # Each replication will record the reason.
         return {}
@@ -81,7 +77,7 @@ def run(
         shared["theta"] = float(data.theta or 0)
         fits = fit(cell, replication, data, chosen)
         rows: list[Row] = [
-            {"estimate": float(each.estimate), "se": float(each.se)} for each in fits
+            {"estimate": float(each.estimate), "se": float(each.se or 0)} for each in fits
         ]
         rows[0]["weights"] = _weights(fits[0])
         shared["learner_failures"] = "; ".join(fits[0].learner_failures)[:_ERROR_LENGTH] or None

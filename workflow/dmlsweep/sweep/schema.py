@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from dmlsweep.core.estimate import DEFAULT_LEVEL
 from dmlsweep.core.options import Number, Options, Whole
 
 MAX_REPLICATIONS = 1_000_000
@@ -38,12 +39,22 @@ class Overrides(Options):
     estimators: Entries | None = None
 
 
+class Precision(Options):
+    """The Monte Carlo SEs at which a scenario has enough replications."""
+
+    bias: Number | None = Field(None, gt=0)
+    coverage: Number | None = Field(None, gt=0)
+
+
 class Settings(Overrides):
     name: str = Field(min_length=1, max_length=60, coerce_numbers_to_str=True)
     scenarios: Entries
     seed: Whole = Field(0, ge=0)
     max_replications: Count | None = None
     trim: Number = Field(0.01, ge=0, lt=0.5)
+    level: Number = Field(DEFAULT_LEVEL, gt=0, lt=1)
+    timeout_seconds: Number | None = Field(None, gt=0)
+    precision: Precision | None = None
     results: str = Field("results", min_length=1, coerce_numbers_to_str=True)
     # None leaves the size of a shard to the planner.
     shard_minutes: Number | None = Field(None, gt=0)

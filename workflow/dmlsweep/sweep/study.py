@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from dmlsweep import designs, estimators, plugins
+from dmlsweep import designs, plugins
 from dmlsweep.core.data import check_size
 from dmlsweep.core.options import validate
 from dmlsweep.designs.base import Shape
@@ -147,7 +147,7 @@ class Study:
             if key in given
         }
         located = {key: str(path) for key, path in paths.items()}
-        parameters = designs.resolve(design, {**given, **located})
+        parameters = plugins.design(design, {**given, **located}).parameters
         parameters.update({key: given[key] for key in paths})
         for key in _RESULT_COLUMNS.intersection(parameters) if plugins.is_reference(design) else ():
             raise InputError(f"{design}: {key} is a column of the results; rename the parameter")
@@ -164,7 +164,9 @@ class Study:
             name = given.pop("name", method)
             if not isinstance(name, str) or not name.strip():
                 raise InputError(f"{method}: name must be some text, not {name!r}")
-            estimator = self._choice(name, method, estimators.resolve(method, given), "method", {})
+            estimator = self._choice(
+                name, method, plugins.method(method, given).options, "method", {}
+            )
             if name in chosen or self._estimators.setdefault(name, estimator).key != estimator.key:
                 raise InputError(f"two estimators are named {name!r}; give each its own `name`")
             chosen[name] = estimator
@@ -204,7 +206,10 @@ class Study:
             parameters=scenario.hashed_settings,
             method=estimator.hashed_kind,
             options=estimator.hashed_settings,
-            revisions=code_revisions(scenario.kind, estimator.kind, estimator.hashed_settings),
+            revisions=code_revisions(
+                plugins.design(scenario.kind, {**scenario.settings, **scenario.files}),
+                plugins.method(estimator.kind, estimator.hashed_settings),
+            ),
             plugin_revisions={key: self._user_files.plugin(file)[1] for key, file in used.items()},
             snapshots={key: self._user_files.plugin(file)[0] for key, file in used.items()},
             files=scenario.files,
@@ -228,9 +233,7 @@ def _check_entry_keys(given: Mapping[str, Any], required: str, *optional: str) -
 
 def _shape(scenario: Choice) -> Shape | None:
     """The size of the data, which only running a plug-in could tell."""
-    if plugins.is_reference(scenario.kind):
-        return None
-    return designs.shape(scenario.kind, {**scenario.settings, **scenario.files})
+    return plugins.design(scenario.kind, {**scenario.settings, **scenario.files}).shape()
 
 
 def _check_limit(what: str, count: int, limit: int) -> None:
@@ -240,7 +243,7 @@ def _check_limit(what: str, count: int, limit: int) -> None:
 
 def _check_size(scenario: Choice, shape: Shape, estimator: Choice) -> None:
     where = f"{estimator.label} on {scenario.label}"
-    needed = estimators.minimum_rows(estimator.kind, estimator.settings)
+    needed = plugins.method(estimator.kind, estimator.settings).minimum_rows
     if shape.n < needed:
         folds = estimator.settings.get("folds")
         reason = f" for {folds} folds" if folds else ""

@@ -78,7 +78,7 @@ def run_shard(shard: Path, planned: int, threads: int) -> None:
 
 def _frozen_cell(store: CellStore) -> Cell:
     cell = store.cell()
-    if cell.revisions != code_revisions(cell.design, cell.method, cell.options):
+    if cell.revisions != code_revisions(cell.drawable, cell.estimator):
         raise InputError(
             f"dmlsweep has changed since {store.folder.name} was planned; run snakemake again"
         )

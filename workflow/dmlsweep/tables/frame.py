@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from dmlsweep.core.data import Data, Source, check_imputations, check_size
+from dmlsweep.core.data import Data, check_imputations, check_size
+from dmlsweep.core.source import Source
 from dmlsweep.errors import InputError, unknown
 from dmlsweep.estimators import identification
 from dmlsweep.tables.columns import Categories, Column, Reader, at, categories, is_missing, tidy
@@ -43,6 +45,47 @@ class _Roles:
     cluster: str | None
     controls: list[str]
     categorical: set[str]
+
+
+def from_frame(
+    frame: pd.DataFrame,
+    outcome: str = "y",
+    treatment: str = "d",
+    controls: Sequence[str] | None = None,
+    *,
+    exclude: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    cluster: str | None = None,
+    treated: object = None,
+    event: object = None,
+    missing: Literal["drop", "impute"] | None = None,
+    imputations: int = 20,
+    decimal: Literal[".", ","] | None = None,
+) -> Data:
+    """Code a table's columns. `source` on the result says what was done.
+
+    controls: all other columns unless given. Text columns are categories.
+    exclude: columns that are not to be controls.
+    categorical: further controls to treat as categories, whatever they hold.
+    cluster: the column that groups dependent rows, for folds and standard errors.
+    treated, event: the level of a two-valued treatment or outcome that is coded 1.
+    missing: "drop" rows with a missing control, or "impute" them `imputations` times.
+        By default they are dropped, unless that would lose over 30% of the rows.
+    decimal: the decimal mark of numbers written as text, where they leave it open.
+    """
+    request = Request(
+        outcome,
+        treatment,
+        controls,
+        exclude,
+        categorical,
+        cluster,
+        treated,
+        event,
+        missing,
+        imputations,
+    )
+    return to_data(frame, request, decimal)
 
 
 def to_data(frame: pd.DataFrame, request: Request, decimal: str | None) -> Data:

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from dmlsweep.core.data import Data
-from dmlsweep.estimators.fixed_effects import Columns
-from dmlsweep.estimators.ols import control_basis, residual, treatment_residual
+from dmlsweep.core.span import Span
+from dmlsweep.estimators.regression import treatment_residual
 from dmlsweep.estimators.search.candidates import Term, candidates
+from dmlsweep.estimators.views import View
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.rigorous import Selector
 
@@ -31,9 +32,9 @@ def _matrix(terms: Sequence[Term], n: int) -> np.ndarray:
     return np.array([term.values for term in terms], np.float32).reshape(-1, n)
 
 
-def _residuals(data: Data, basis: np.ndarray) -> np.ndarray:
+def _residuals(data: Data, span: Span) -> np.ndarray:
     """Of the treatment, and of the outcome given the treatment."""
-    v, u = treatment_residual(data, basis), residual(data.y, basis)
+    v, u = treatment_residual(data.d, span), span.residual(data.y)
     return np.array([v, u - (u @ v) / (v @ v) * v])
 
 
@@ -44,12 +45,12 @@ def _lasso_columns(data: Data, controls: Controls) -> list[int]:
     return chosen if len(chosen) < data.n / 2 else []
 
 
-def _is_dense(data: Data, few: np.ndarray, every: np.ndarray) -> bool:
+def _is_dense(data: Data, few: Span, every: Span) -> bool:
     """Whether the columns beyond a few, too weak to find one by one, together matter to both.
 
     They must also cost little precision, or move the estimate by more than they cost.
     """
-    freedom = data.n - 2 - np.array([few.shape[1], every.shape[1]])
+    freedom = data.n - 2 - np.array([few.rank - 1, every.rank - 1])
     residuals = np.array([_residuals(data, few), _residuals(data, every)])
     before, after = squares = np.square(residuals).sum(axis=2)
     added, left = freedom[0] - freedom[1], freedom[1]
@@ -94,11 +95,13 @@ def _inflation(lines: np.ndarray, errors: np.ndarray, clusters: np.ndarray | Non
 
 
 def _forward(
-    data: Data, pool: list[Term], basis: np.ndarray, residuals: np.ndarray, found: int, room: int
+    data: Data, pool: list[Term], span: Span, residuals: np.ndarray, found: int, room: int
 ) -> list[Term]:
     """Add the best term while it passes a threshold, by elimination on one Gram matrix."""
-    lines, axes = _matrix(pool, data.n), basis.astype(np.float32)
-    lines -= lines.mean(axis=1, keepdims=True)
+    lines, axes = (
+        span.centred(_matrix(pool, data.n)).astype(np.float32),
+        span.basis.astype(np.float32),
+    )
     lines /= np.maximum(np.linalg.norm(lines, axis=1, keepdims=True), 1e-3)
     lines -= (lines @ axes) @ axes.T
     inflation = [_inflation(lines, errors, data.clusters) for errors in residuals]
@@ -118,7 +121,7 @@ def _forward(
             with_v**2 / (np.maximum(lengths, 1e-12) * vv),
             (with_u - uv / vv * with_v) ** 2 / beyond_v,
         )
-        freedom = data.n - basis.shape[1] - len(chosen) - 2
+        freedom = data.n - span.rank - len(chosen) - 1
         of_d, of_y = -freedom * np.log1p(-np.minimum(shares, 1 - 1e-9)) / inflation
         margin = np.where(lengths > _SPANNED, np.maximum(of_d + of_y - joint, of_d - alone), -1)
         best = margin.argmax()
@@ -129,9 +132,9 @@ def _forward(
     return chosen
 
 
-def _products(data: Data, terms: Sequence[Term], fixed: np.ndarray) -> np.ndarray:
+def _products(data: Data, terms: Sequence[Term], fixed: Span) -> np.ndarray:
     """The Gram matrix of the terms, D and Y, each of length one once `fixed` is taken out."""
-    lines = residual(np.vstack([_matrix(terms, data.n), data.d, data.y]), fixed)
+    lines = fixed.residual(np.vstack([_matrix(terms, data.n), data.d, data.y]))
     lines /= np.maximum(np.linalg.norm(lines, axis=1, keepdims=True), 1e-300)
     return lines @ lines.T
 
@@ -146,11 +149,11 @@ def _z_scores(gram: np.ndarray, kept: list[int], freedom: int) -> np.ndarray:
     return slopes / np.sqrt(np.outer(variances, np.diag(inverse)))
 
 
-def _backward(data: Data, fixed: np.ndarray, terms: list[Term]) -> list[Term]:
+def _backward(data: Data, fixed: Span, terms: list[Term]) -> list[Term]:
     """Drop the terms that later ones have made idle. `fixed` spans the terms that always stay."""
     gram, kept = _products(data, terms, fixed), list(range(len(terms)))
     while kept:
-        evidence = np.square(_z_scores(gram, kept, data.n - fixed.shape[1])).sum(axis=0)
+        evidence = np.square(_z_scores(gram, kept, data.n - fixed.rank + 1)).sum(axis=0)
         if evidence.min() > _TO_STAY:
             break
         del kept[evidence.argmin()]
@@ -164,7 +167,7 @@ def _has_tail(data: Data, model: list[Term], p: int) -> bool:
     """
     if len(model) < _FEWEST_IN_A_TAIL:
         return False
-    z = _z_scores(_products(data, model, np.empty((data.n, 0))), list(range(len(model))), data.n)
+    z = _z_scores(_products(data, model, Span.constant(data.n)), list(range(len(model))), data.n)
     evidence, threshold = np.square(z).sum(axis=0), _thresholds(np.array(p), data.n, 0)[0]
     linear = np.array([len(term.columns) == 1 and not term.curved for term in model])
     weak = linear & (evidence > _TO_STAY) & (evidence < 3 * threshold)
@@ -173,49 +176,40 @@ def _has_tail(data: Data, model: list[Term], p: int) -> bool:
 
 
 def _search(
-    data: Data, controls: Controls, fixed: np.ndarray, anchors: list[Term]
-) -> tuple[np.ndarray, list[Term]]:
+    data: Data, controls: Controls, fixed: Span, anchors: list[Term]
+) -> tuple[Span, list[Term]]:
     """Add terms to `fixed`, which spans the `anchors` and perhaps many other columns."""
-    most, basis, terms = min(_MOST_TERMS, (data.n - fixed.shape[1]) // 5), fixed, list[Term]()
+    most, basis, terms = min(_MOST_TERMS, (data.n - fixed.rank + 1) // 5), fixed, list[Term]()
     for _ in range(_MOST_ROUNDS):
         (v, u), model = _residuals(data, basis), anchors + terms
         if u.std() <= 1e-6 * data.y.std():
             break
         residuals = np.array([v / v.std(), u / u.std()])
         fits = np.array([data.d - v, data.y - (data.y - data.y.mean()) @ v / (v @ v) * data.d - u])
-        own = basis if fixed.shape[1] <= len(anchors) else basis[:, fixed.shape[1] :]
-        pool = candidates(controls, model, residuals, own, fits if basis.size else fits[:0])
+        own = basis.basis[:, fixed.basis.shape[1] * (fixed.basis.shape[1] > len(anchors)) :]
+        pool = candidates(controls, model, residuals, own, fits if basis.basis.size else fits[:0])
         added = _forward(data, pool, basis, residuals, len(model), most - len(terms))
         if not added:
             break
         terms = _backward(data, fixed, terms + added)
-        basis = np.hstack([fixed, beyond(_matrix(terms, data.n), fixed)])
+        basis = fixed.extended(_matrix(terms, data.n).T)
     return basis, anchors + terms
 
 
-def confounding_terms(data: Data, controls: Controls, columns: Columns) -> np.ndarray:
-    """Orthonormal columns that span the terms found, and any fixed effects."""
+def confounding_terms(data: Data, controls: Controls, view: View) -> Span:
+    """The terms found, with any fixed effects."""
     # The lasso and the tests for many weak columns count rows, not clusters. Left to themselves
     # among many columns that describe whole clusters, they would fit each cluster exactly.
-    linear = [] if columns.identify_clusters else _lasso_columns(data, controls)
-    rows = data.n - columns.fixed_effects.shape[1]
+    linear = [] if view.identify_clusters else _lasso_columns(data, controls)
+    rows = data.n - view.fixed.rank + 1
     room = min(_MOST_DENSE_COLUMNS, 0.9 * rows, rows - _FEWEST_SPARE_ROWS)
-    room_for_all = not columns.identify_clusters and len(linear) < controls.p <= room
+    room_for_all = not view.identify_clusters and len(linear) < controls.p <= room
     anchors = [Term(controls.columns[j], (j,)) for j in linear]
 
-    def basis_of(chosen: np.ndarray) -> np.ndarray:
-        return control_basis(np.hstack([chosen.T, columns.fixed_effects]))
-
-    few = basis_of(controls.columns[linear])
-    every = basis_of(controls.columns) if room_for_all else few
+    few = view.fixed.extended(controls.columns[linear].T)
+    every = view.fixed.extended(controls.columns.T) if room_for_all else few
     if not (room_for_all and _is_dense(data, few, every)):
         basis, model = _search(data, controls, few, anchors)
         if not (room_for_all and _has_tail(data, model, controls.p)):
             return basis
     return _search(data, controls, every, anchors)[0]
-
-
-def beyond(lines: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Orthonormal columns for what `lines` add to `basis` and a constant."""
-    rest = residual(lines, basis)
-    return control_basis(rest[rest.std(axis=1) > 1e-5 * lines.std(axis=1)].T)

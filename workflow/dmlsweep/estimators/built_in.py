@@ -1,0 +1,110 @@
+"""A built-in method: a function of this package, with what it declares and its checked options."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+
+from dmlsweep import learners
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Estimate, Key
+from dmlsweep.core.options import validate
+from dmlsweep.errors import InputError
+from dmlsweep.estimators import features
+from dmlsweep.estimators.expand import expand
+from dmlsweep.estimators.features import Feature
+from dmlsweep.estimators.method import Method
+from dmlsweep.estimators.options import CommonOptions, CrossFitOptions, fewest_rows
+
+# The code that several methods share. Raise a revision whenever its numbers change.
+SHARED_REVISIONS = {
+    "least-squares": 1,
+    "selection": 1,
+    "cross-fitting": 1,
+    "search": 1,
+    "expand": 1,
+    "average-effects": 1,
+    "plus-average-effects": 1,
+}
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """`function` is "module:name" in this package, and takes (data, rng, options)."""
+
+    function: str
+    description: str
+    options: type[CommonOptions] = CommonOptions
+    preset: Mapping[str, Any] = field(default_factory=dict)
+    estimands: tuple[str, ...] = ("theta",)
+    supports: frozenset[Feature] = frozenset()
+    needs: frozenset[Feature] = frozenset()
+    oracle: bool = False
+    reads_controls: bool = True
+    # Whether a pilot chooses one learner for each nuisance.
+    pilots: bool = False
+    # Of its own function and its preset. Raise it whenever their numbers change.
+    revision: int = 1
+
+    def validated(self, name: str, options: Mapping[str, Any]) -> CommonOptions:
+        return validate(self.options, {**self.preset, **options}, name)
+
+    def unused(self, options: CommonOptions) -> dict[str, str]:
+        """Why each option that would change nothing would not."""
+        return options.unused() | (
+            {} if self.reads_controls else {"expand": "it reads no controls"}
+        )
+
+
+class BuiltIn(Method):
+    def __init__(self, name: str, declared: Declaration, options: Mapping[str, Any]) -> None:
+        self.name, self.declared = name, declared
+        self.checked = checked = declared.validated(name, options)
+        self.options = dict(checked)
+        self.description, self.oracle = declared.description, declared.oracle
+        self.reads_controls = declared.reads_controls
+        if isinstance(checked, CrossFitOptions):
+            self.minimum_rows, self.splits = fewest_rows(checked.folds), checked.repeats
+            self.needs_pilot = declared.pilots and max(map(len, checked.libraries)) > 1
+
+    def refuse_idle_options(self) -> None:
+        """A setting that would change nothing is a mistake, unless it only repeats the default."""
+        usual = self.declared.validated(self.name, {})
+        for key, reason in self.declared.unused(self.checked).items():
+            if self.options[key] != getattr(usual, key):
+                raise InputError(f"{self.name}: {key} would not be used, as {reason}")
+        features.check_options(self.name, self.declared.estimands, self.checked)
+
+    @property
+    def planned(self) -> list[Key]:
+        return self.checked.planned()
+
+    @property
+    def revisions(self) -> dict[str, int]:
+        shared = {name: SHARED_REVISIONS[name] for name in self.checked.shared_code()}
+        used = [learner for library in self.checked.libraries for learner in library]
+        # Shared code counts from its first change on, so that naming it keeps the stored cells.
+        changed = {name: revision for name, revision in shared.items() if revision > 1}
+        return {"method": self.declared.revision, **changed, **learners.revisions(used)}
+
+    def check(self, data: Data) -> None:
+        declared = self.declared
+        features.check_data(self.name, declared.supports, declared.needs, self.checked, data)
+
+    def run(self, data: Data, rng: np.random.Generator, level: float) -> list[Estimate]:
+        function = resolve_name(f"{__package__}.{self.declared.function}")
+        return function(self._expanded(data), rng, self.checked)
+
+    def pilot(self, datasets: Iterable[Data], rng: np.random.Generator) -> dict[str, Any]:
+        from dmlsweep.estimators.selected_dsl import choose_learners
+
+        assert isinstance(self.checked, CrossFitOptions)
+        return choose_learners(map(self._expanded, datasets), rng, self.checked)
+
+    def after_pilot(self, chosen: Mapping[str, Any]) -> Method:
+        return BuiltIn(self.name, self.declared, {**self.options, **chosen})
+
+    def _expanded(self, data: Data) -> Data:
+        return expand(data, self.checked.expand) if self.reads_controls else data

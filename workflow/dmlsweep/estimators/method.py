@@ -1,0 +1,50 @@
+"""What a method declares about itself. Nothing is guessed from its name or its options."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Estimate, Key
+
+
+class Method(ABC):
+    """An estimator with its resolved options. `fit` is the only caller of `run`."""
+
+    name: str
+    options: dict[str, Any]
+    # One line for a reader.
+    description: str = ""
+    # Whether it is told what no real analysis knows, and so is a limit rather than a rival.
+    oracle: bool = False
+    reads_controls: bool = True
+    # Whether a sweep should call `pilot` once per scenario, before the replications.
+    needs_pilot: bool = False
+    minimum_rows: int = 4
+    # How many sample splits it fits, each of which is a step of progress.
+    splits: int = 0
+
+    @property
+    def planned(self) -> list[Key]:
+        """The estimates that it is known to give, before the data's arms and groups."""
+        return [Key()]
+
+    @property
+    def revisions(self) -> dict[str, int]:
+        """The revision of each piece of built-in code that it runs."""
+        return {}
+
+    def check(self, data: Data) -> None:  # noqa: B027
+        """Refuse by name what these data ask for and it cannot honour."""
+
+    @abstractmethod
+    def run(self, data: Data, rng: np.random.Generator, level: float) -> list[Estimate]: ...
+
+    def pilot(self, datasets: Iterable[Data], rng: np.random.Generator) -> dict[str, Any]:
+        """The options that it chooses on `datasets`."""
+        return {}
+
+    def after_pilot(self, chosen: Mapping[str, Any]) -> "Method":
+        return self

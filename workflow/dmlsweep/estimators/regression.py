@@ -1,0 +1,146 @@
+"""The last step of the partially linear model: residuals on residuals, perhaps by instruments."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Key
+from dmlsweep.core.linear_algebra import COLLINEAR, orthonormal
+from dmlsweep.core.span import Span
+from dmlsweep.errors import InfeasibleError
+from dmlsweep.estimators import contrasts
+from dmlsweep.inference import moments
+from dmlsweep.inference.jackknife import leave_out_errors
+from dmlsweep.inference.variance import Effect, covariance
+
+# Below this first-stage F, Staiger and Stock (1997) call several instruments weak.
+_WEAK_TOGETHER = 10
+
+
+def reproduced(role: str = "treatment") -> InfeasibleError:
+    return InfeasibleError(
+        f"the controls reproduce the {role}, so its effect cannot be told from theirs"
+    )
+
+
+def treatment_residual(lines: np.ndarray, span: Span, role: str = "treatment") -> np.ndarray:
+    """The part of a treatment, or of each of several, that `span` leaves unexplained."""
+    rest, whole = span.residual(lines), Span.constant(span.n, span.weights).residual(lines)
+    if np.any(np.square(rest).sum(axis=-1) <= COLLINEAR**2 * np.square(whole).sum(axis=-1)):
+        raise reproduced(role)
+    return rest
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """How the moments are solved. Its lines are residuals, as a Span scales them."""
+
+    clusters: np.ndarray | None
+    # What least squares took out of the residuals. Where given, errors are the jackknife's.
+    removed: Span | None = None
+    # The folds, if their solutions are to be averaged, and the weights of their rows.
+    blocks: np.ndarray | None = None
+    fold_weights: np.ndarray | float = 1.0
+
+    def effects(
+        self,
+        keys: Sequence[Key],
+        outcome: np.ndarray,
+        regressors: np.ndarray,
+        instruments: np.ndarray | None = None,
+    ) -> list[Effect]:
+        """One effect for each regressor, each of which is its own instrument unless given one."""
+        instruments = regressors if instruments is None else instruments
+        loadings = moments.loadings(instruments * self.fold_weights, regressors, self.blocks)
+        estimates = loadings @ outcome
+        errors = outcome - estimates @ regressors
+        if self.removed is not None:
+            if self.blocks is not None:
+                loadings = moments.loadings(instruments, regressors)
+            errors = leave_out_errors(self.removed, _axes(instruments), errors, self.clusters)
+        influence = loadings * (errors / np.sqrt(self.fold_weights))
+        return list(map(Effect, keys, estimates, influence, loadings))
+
+    def instrumented(
+        self, keys: Sequence[Key], outcome: np.ndarray, treatments: np.ndarray, z: np.ndarray
+    ) -> list[Effect]:
+        """Two-stage least squares. `z` has the same number of lines for each treatment."""
+        first = [self.effects([Key()] * len(z), line, z) for line in treatments]
+        slopes = np.array([[effect.estimate for effect in stage] for stage in first])
+        if len(z) == len(treatments):
+            effects = self.effects(keys, outcome, treatments, z) if len(z) > 1 else None
+            direct = self.effects(keys, outcome, z)
+            if effects is None:
+                return [direct[0].over(first[0][0])]
+            # Each group's own equations decide its strength, and its set if that is weak.
+            return [
+                replace(effect, parts=_own_parts(direct[k], first, effects, k))
+                for k, effect in enumerate(effects)
+            ]
+        effects = replace(self, blocks=None).effects(keys, outcome, treatments, slopes @ z)
+        count = len(z) // len(treatments)
+        return [
+            effect.detailed(**self._strength(first[k][k * count : (k + 1) * count]))
+            for k, effect in enumerate(effects)
+        ]
+
+    def _strength(self, stage: Sequence[Effect]) -> dict[str, object]:
+        slopes = np.array([effect.estimate for effect in stage])
+        solved = np.linalg.lstsq(covariance(stage, self.clusters), slopes)[0]
+        strength = float(slopes @ solved / len(stage))
+        warning = (
+            "the instruments are weak (first-stage F below 10), so the interval is too short; "
+            "with the best one alone it holds at any strength"
+        )
+        return {
+            "extras": {"first_stage_f": strength},
+            "warnings": (warning,) * (strength < _WEAK_TOGETHER),
+        }
+
+
+def _own_parts(
+    direct: Effect, first: list[list[Effect]], effects: list[Effect], k: int
+) -> tuple[Effect, Effect]:
+    """Group k's instrument on the outcome less the other groups' effects, and on its treatment."""
+    for other, effect in enumerate(effects):
+        if other != k:
+            spill = first[other][k]
+            direct = replace(
+                direct,
+                estimate=direct.estimate - effect.estimate * spill.estimate,
+                influence=direct.influence - effect.estimate * spill.influence,
+            )
+    return direct, first[k][k]
+
+
+def _axes(lines: np.ndarray) -> np.ndarray:
+    unit = lines / np.linalg.norm(lines, axis=1, keepdims=True)
+    return unit if len(lines) == 1 else orthonormal(unit.T).T
+
+
+def keys(data: Data, score: str, grouped: bool) -> list[Key]:
+    """In the order of `contrasts.treatments`, or of those `by_group`."""
+    groups = contrasts.group_rows(data) if grouped else [None]
+    return [
+        Key(score, "theta", arm, group) for group in groups for arm in contrasts.arm_names(data)
+    ]
+
+
+def theta_effects(data: Data, span: Span, score: str = "none") -> list[Effect]:
+    """The coefficients of the treatment in least squares beside `span`, overall and by group."""
+    if data.groups is not None:
+        span = span.extended(contrasts.group_dummies(data))
+    regression, u, effects = Regression(data.clusters, span), span.residual(data.y), []
+    for grouped in (False, True)[: 1 + (data.groups is not None)]:
+        d, z = contrasts.treatments(data), None if data.instruments is None else data.instruments.T
+        if grouped:
+            d, z = contrasts.by_group(d, data), z if z is None else contrasts.by_group(z, data)
+        v, names = treatment_residual(d, span), keys(data, score, grouped)
+        if z is None:
+            effects += regression.effects(names, u, v)
+        else:
+            z = treatment_residual(z, span, "instrument")
+            effects += regression.instrumented(names, u, v, z)
+    return effects
