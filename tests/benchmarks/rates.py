@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from dmlsweep.estimators.fixed_effects import separate_fixed_effects
 from measure import draw
 from scipy.optimize import nnls
 
 import dmlsweep
 from dmlsweep import estimators, learners
-from dmlsweep.estimators.fixed_effects import separate_fixed_effects
 from dmlsweep.estimators.folds import draw_folds
 from dmlsweep.estimators.search.terms import confounding_terms
 from dmlsweep.learners.binning import encode

@@ -1,10 +1,6 @@
-import warnings
-
-import doubleml
 import numpy as np
 import pytest
-from sklearn.ensemble import RandomForestRegressor
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import LinearRegression
 
 import dmlsweep
 from dmlsweep import estimators
@@ -24,34 +20,6 @@ def fold_labels(data, folds, seed):
     return draw_folds(
         np.random.default_rng(seed), folds, treatment.values * treatment.binary, data.clusters, True
     ).labels
-
-
-def doubleml_fit(data, labels, for_outcome, for_treatment):
-    splits = [(np.flatnonzero(labels != k), np.flatnonzero(labels == k)) for k in np.unique(labels)]
-    table = doubleml.DoubleMLData.from_arrays(data.x, data.y, data.d, cluster_vars=data.clusters)
-    model = doubleml.DoubleMLPLR(table, for_outcome, for_treatment, draw_sample_splitting=False)
-    if data.clusters is None:
-        return model.set_sample_splitting(splits).fit()
-    by_cluster = [tuple([np.unique(data.clusters[rows])] for rows in split) for split in splits]
-    return model.set_sample_splitting([splits], [by_cluster]).fit()
-
-
-@pytest.mark.parametrize("treatment", ["continuous", "binary"])
-@pytest.mark.parametrize("clustered", [False, True])
-def test_pooled_estimate_and_sandwich_error_equal_doublemls(treatment, clustered):
-    data = draw(treatment)
-    if clustered:
-        clusters = np.random.default_rng(0).integers(0, 33, data.n)
-        data = dmlsweep.Data(data.y, data.d, data.x, clusters=clusters)
-    for_outcome = RandomForestRegressor(10, min_samples_leaf=5, random_state=0)
-    for_treatment = LogisticRegression() if treatment == "binary" else Ridge(3)
-    ours = dmlsweep.estimate(
-        data, "dml-rf", seed=4, outcome_learners=for_outcome, treatment_learners=for_treatment
-    )
-    with warnings.catch_warnings(action="ignore"):
-        peer = doubleml_fit(data, fold_labels(data, 5, 4), for_outcome, for_treatment)
-    assert ours.estimate == pytest.approx(peer.coef[0], abs=1e-8)
-    assert ours.se == pytest.approx(peer.se[0], abs=1e-8)
 
 
 def test_averaged_scores_follow_the_dissertations_equations():

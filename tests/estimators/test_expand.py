@@ -44,10 +44,9 @@ def test_units_and_offsets_change_nothing(data, method, kind):
 
 
 @pytest.mark.parametrize("method", ["simple-ols", "oracle-ols", "double-selection-oracle"])
-def test_methods_that_read_no_controls_ignore_it(method):
-    wide = dmlsweep.simulate("belloni2011", p=1000, seed=0)
-    fit = dmlsweep.estimate(wide, method, expand="both")
-    assert fit.estimate == dmlsweep.estimate(wide, method).estimate
+def test_methods_that_read_no_controls_refuse_it(method):
+    with pytest.raises(dmlsweep.InputError, match="expand would not be used"):
+        dmlsweep.estimate(dmlsweep.simulate("belloni2011", seed=0), method, expand="both")
 
 
 @pytest.mark.parametrize(("n", "p"), [(20, 500), (5000, 200)])

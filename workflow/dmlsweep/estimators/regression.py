@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dmlsweep.core.data import Data
+from dmlsweep.core.data import Data, is_two_valued
 from dmlsweep.core.estimate import Key
 from dmlsweep.core.linear_algebra import COLLINEAR, orthonormal
 from dmlsweep.core.span import Span
@@ -43,6 +43,8 @@ class Regression:
     # The folds, if their solutions are to be averaged, and the weights of their rows.
     blocks: np.ndarray | None = None
     fold_weights: np.ndarray | float = 1.0
+    # The constant, for a first stage on residuals that still hold it.
+    constant: np.ndarray | None = None
 
     def effects(
         self,
@@ -67,24 +69,30 @@ class Regression:
         self, keys: Sequence[Key], outcome: np.ndarray, treatments: np.ndarray, z: np.ndarray
     ) -> list[Effect]:
         """Two-stage least squares. `z` has the same number of lines for each treatment."""
-        first = [self.effects([Key()] * len(z), line, z) for line in treatments]
-        slopes = np.array([[effect.estimate for effect in stage] for stage in first])
-        if len(z) == len(treatments):
-            effects = self.effects(keys, outcome, treatments, z) if len(z) > 1 else None
-            direct = self.effects(keys, outcome, z)
-            if effects is None:
-                return [direct[0].over(first[0][0])]
-            # Each group's own equations decide its strength, and its set if that is weak.
-            return [
-                replace(effect, parts=_own_parts(direct[k], first, effects, k))
-                for k, effect in enumerate(effects)
-            ]
-        effects = replace(self, blocks=None).effects(keys, outcome, treatments, slopes @ z)
-        count = len(z) // len(treatments)
+        if len(z) > len(treatments):
+            return replace(self, blocks=None)._overidentified(keys, outcome, treatments, z)
+        direct = self.effects(keys, outcome, z)
+        first = [self.effects(keys, line, z) for line in treatments]
+        if len(z) == 1:
+            return [direct[0].over(first[0][0])]
+        effects = self.effects(keys, outcome, treatments, z)
+        # Each group's own equations decide its strength, and its set if that is weak.
         return [
-            effect.detailed(**self._strength(first[k][k * count : (k + 1) * count]))
+            replace(effect, parts=_own_parts(direct[k], first, effects, k))
             for k, effect in enumerate(effects)
         ]
+
+    def _overidentified(
+        self, keys: Sequence[Key], outcome: np.ndarray, treatments: np.ndarray, z: np.ndarray
+    ) -> list[Effect]:
+        # Out-of-fold residuals are not centred.
+        lines = z if self.constant is None else np.vstack([z, self.constant])
+        fitted = treatments @ moments.loadings(lines, lines).T @ lines
+        effects, count = self.effects(keys, outcome, treatments, fitted), len(z) // len(treatments)
+        for k, line in enumerate(treatments):
+            stage = self.effects([Key()] * len(z), line, z)[k * count : (k + 1) * count]
+            effects[k] = effects[k].detailed(**self._strength(stage))
+        return effects
 
     def _strength(self, stage: Sequence[Effect]) -> dict[str, object]:
         slopes = np.array([effect.estimate for effect in stage])
@@ -128,6 +136,23 @@ def keys(data: Data, score: str, grouped: bool) -> list[Key]:
     ]
 
 
+def with_negative_weights(data: Data, effects: list[Effect]) -> list[Effect]:
+    """Beside fixed effects, θ sums the treated rows' effects with weights that may be negative.
+
+    The extra `negative_weights` is the share of the treated rows that have such a weight, as in
+    de Chaisemartin and D'Haultfœuille (2020).
+    """
+    if data.absorb is None or data.arms is not None or not is_two_valued(data.d):
+        return effects
+    found = []
+    for effect in effects:
+        rows = contrasts.populations(data)[effect.key.group] & (data.d > data.d.min())
+        weights = effect.loadings[rows]
+        share = np.mean(weights < -COLLINEAR * np.abs(weights).max())
+        found.append(effect.detailed(extras={"negative_weights": float(share)}))
+    return found
+
+
 def theta_effects(data: Data, span: Span, score: str = "none") -> list[Effect]:
     """The coefficients of the treatment in least squares beside `span`, overall and by group."""
     if data.groups is not None:
@@ -139,7 +164,7 @@ def theta_effects(data: Data, span: Span, score: str = "none") -> list[Effect]:
             d, z = contrasts.by_group(d, data), z if z is None else contrasts.by_group(z, data)
         v, names = treatment_residual(d, span), keys(data, score, grouped)
         if z is None:
-            effects += regression.effects(names, u, v)
+            effects += with_negative_weights(data, regression.effects(names, u, v))
         else:
             z = treatment_residual(z, span, "instrument")
             effects += regression.instrumented(names, u, v, z)

@@ -12,7 +12,7 @@ from dmlsweep.estimators import contrasts
 from dmlsweep.estimators.folds import Folds
 from dmlsweep.estimators.nuisance import Nuisance, NuisanceFit
 from dmlsweep.estimators.options import CrossFitOptions
-from dmlsweep.estimators.regression import Regression, keys, reproduced
+from dmlsweep.estimators.regression import Regression, keys, reproduced, with_negative_weights
 from dmlsweep.estimators.views import View
 from dmlsweep.inference.sensitivity import robustness_value
 from dmlsweep.inference.variance import Effect
@@ -87,6 +87,7 @@ class PartiallyLinear:
             self.fixed if jackknife else None,
             folds.labels if self.options.pooling == "average" else None,
             folds.cluster_weights(None if jackknife else self.data.clusters),
+            self.fixed.root if self.fixed.rank == 1 else None,
         )
         effects = [
             e for score in self.options.score for e in self._solve(regression, residuals, score)
@@ -117,7 +118,7 @@ class PartiallyLinear:
                 d = data.d if self.fixed.rank == 1 else self.fixed.residual(data.d)
                 effects += regression.effects(names, u, d[None], v)
             else:
-                effects += regression.effects(names, u, v)
+                effects += with_negative_weights(data, regression.effects(names, u, v))
         if self.fixed.rank > 1 and regression.removed is None and data.clusters is None:
             # The sandwich does not know of the degrees of freedom that fixed effects use.
             inflation = np.sqrt(data.n / (data.n - self.fixed.rank))
