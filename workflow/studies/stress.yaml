@@ -19,6 +19,16 @@ scenarios:
   - {design: stress, kind: weak-overlap, treatment: binary}
   - {design: stress, kind: thresholds, treatment: binary}
   - {design: stress, kind: smooth, theta: 0} # no effect to find
+  # Confounders that are no sum of curves and products of two.
+  - design: stress
+    n: 800
+    p: 20
+    kind: [index-wave, maximum, three-way, oblique-step, friedman3, softplus]
+  # These six were kept out of the development of dsl-plus.
+  - design: stress
+    n: 800
+    p: 20
+    kind: [friedman1, kang-schafer, hinged-sums, bump, regimes, ratio]
 
 estimators:
   - dsl-plus

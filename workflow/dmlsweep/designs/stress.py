@@ -8,6 +8,7 @@ from pydantic import Field
 
 from dmlsweep.core.data import Data
 from dmlsweep.core.options import Number, Whole
+from dmlsweep.designs import shapes
 from dmlsweep.designs.base import (
     Design,
     Equation,
@@ -29,6 +30,18 @@ Kind = Literal[
     "heavy-tails",
     "heteroskedastic",
     "weak-overlap",
+    "index-wave",
+    "maximum",
+    "three-way",
+    "oblique-step",
+    "friedman3",
+    "softplus",
+    "friedman1",
+    "kang-schafer",
+    "hinged-sums",
+    "bump",
+    "regimes",
+    "ratio",
 ]
 
 # The kinds with few confounders use only the first ten columns.
@@ -146,7 +159,21 @@ def _weak_overlap(rng: np.random.Generator, z: np.ndarray) -> _Model:
     return _smooth(rng, z)._replace(treatment_scale=0.3)
 
 
-_KINDS: dict[Kind, Callable[[np.random.Generator, np.ndarray], _Model]] = {
+def _shaped(shape: shapes.Confounder) -> Callable[[np.random.Generator, np.ndarray], _Model]:
+    """One confounder of this shape, and a linear term of its own in each equation."""
+
+    def model(rng: np.random.Generator, z: np.ndarray) -> _Model:
+        x, controls = _numbered(z), z.copy(order="K")
+        confounder, seen = shape(x)
+        for number, column in seen.items():
+            controls[:, number - 1] = column
+        g = Equation.of((1, confounder), (0.5, x[7]))
+        return _Model(controls, g, Equation.of((0.8, confounder), (0.4, x[9])))
+
+    return model
+
+
+_KINDS: dict[str, Callable[[np.random.Generator, np.ndarray], _Model]] = {
     "smooth": _smooth,
     "dense": _dense,
     "interactions": _interactions,
@@ -157,4 +184,4 @@ _KINDS: dict[Kind, Callable[[np.random.Generator, np.ndarray], _Model]] = {
     "heavy-tails": _heavy_tails,
     "heteroskedastic": _heteroskedastic,
     "weak-overlap": _weak_overlap,
-}
+} | {kind: _shaped(shape) for kind, shape in shapes.CONFOUNDERS.items()}
