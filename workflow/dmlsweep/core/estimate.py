@@ -113,6 +113,8 @@ class Estimate:
     # covariance with the same effect in each group.
     ratio: Ratio | None = field(default=None, repr=False)
     group_covariances: np.ndarray | None = field(default=None, repr=False)
+    # Until `fit` reports it, where the interval rests on the larger error of the jackknife.
+    sandwich_se: float | None = field(default=None, repr=False)
     # Why the data cannot tell this effect, if they cannot. `fit` then refuses it.
     unidentified: str | None = field(default=None, repr=False)
     # The same fit's further scores, estimands, arms and groups, from `dmlsweep.estimate`.

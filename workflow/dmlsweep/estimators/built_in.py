@@ -28,6 +28,7 @@ SHARED_REVISIONS = {
     "average-effects": 1,
     "plus-average-effects": 1,
 }
+_LINEAR = ("ols", "glm", "lasso", "relaxed-lasso", "post-lasso", "ridge", "zero")
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,10 @@ class BuiltIn(Method):
         self.options = dict(checked)
         self.description, self.oracle = declared.description, declared.oracle
         self.reads_controls = declared.reads_controls
+        self.flexible = checked.expand in ("interactions", "both")
         if isinstance(checked, CrossFitOptions):
+            used = [learner for library in checked.libraries for learner in library]
+            self.flexible |= checked.search or not all(each in _LINEAR for each in used)
             self.minimum_rows, self.splits = fewest_rows(checked.folds), checked.repeats
             self.needs_pilot = declared.pilots and max(map(len, checked.libraries)) > 1
 

@@ -13,6 +13,7 @@ from dmlsweep.estimators import identification
 from dmlsweep.estimators.method import Method
 from dmlsweep.inference import pooling
 from dmlsweep.inference.equality import with_equality_tests
+from dmlsweep.inference.variance import with_sandwich_error
 from dmlsweep.inference.weak_instruments import with_anderson_rubin
 
 
@@ -44,6 +45,7 @@ def fit(
         else _checked(method, data, rng, level)
     )
     estimates = with_equality_tests([with_anderson_rubin(each) for each in estimates])
+    estimates = list(map(with_sandwich_error, estimates))
     if refused := {each.key: each.unidentified for each in estimates if each.unidentified}:
         identified = [each for each in estimates if not each.unidentified]
         raise NotIdentifiedError(refused, identified)

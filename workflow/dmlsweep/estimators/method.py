@@ -20,6 +20,8 @@ class Method(ABC):
     # Whether it is told what no real analysis knows, and so is a limit rather than a rival.
     oracle: bool = False
     reads_controls: bool = True
+    # Whether it fits curves or products of the controls, and so could rebuild D from them.
+    flexible: bool = False
     # Whether a sweep should call `pilot` once per scenario, before the replications.
     needs_pilot: bool = False
     minimum_rows: int = 4

@@ -14,7 +14,11 @@ from dmlsweep.inference.variance import Effect, all_clusters, with_errors
 
 
 def simple_ols(data: Data, rng: np.random.Generator, options: CommonOptions) -> list[Estimate]:
-    return regress(data, data.x[:, :0], options)
+    if data.absorb is None:
+        return regress(data, data.x[:, :0], options)
+    warning = "simple-ols adjusts for nothing, so not for the absorbed effects either"
+    fits = simple_ols(replace(data, absorb=None), rng, options)
+    return [replace(fit, warnings=(warning,)) for fit in fits]
 
 
 def naive_ols(data: Data, rng: np.random.Generator, options: CommonOptions) -> list[Estimate]:

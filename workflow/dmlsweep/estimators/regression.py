@@ -38,13 +38,12 @@ class Regression:
     """How the moments are solved. Its lines are residuals, as a Span scales them."""
 
     clusters: np.ndarray | None
-    # What least squares took out of the residuals. Where given, errors are the jackknife's.
-    removed: Span | None = None
+    # What least squares took out of the residuals, or else a constant.
+    removed: Span
+    jackknife: bool = True
     # The folds, if their solutions are to be averaged, and the weights of their rows.
     blocks: np.ndarray | None = None
     fold_weights: np.ndarray | float = 1.0
-    # The constant, for a first stage on residuals that still hold it.
-    constant: np.ndarray | None = None
 
     def effects(
         self,
@@ -58,12 +57,27 @@ class Regression:
         loadings = moments.loadings(instruments * self.fold_weights, regressors, self.blocks)
         estimates = loadings @ outcome
         errors = outcome - estimates @ regressors
-        if self.removed is not None:
+        if self.jackknife:
             if self.blocks is not None:
                 loadings = moments.loadings(instruments, regressors)
             errors = leave_out_errors(self.removed, _axes(instruments), errors, self.clusters)
         influence = loadings * (errors / np.sqrt(self.fold_weights))
-        return list(map(Effect, keys, estimates, influence, loadings))
+        effects = list(map(Effect, keys, estimates, influence, loadings))
+        if self.jackknife or self.clusters is None:
+            return effects
+        left_out = self._left_out(keys, outcome, regressors, instruments)
+        return [replace(each, left_out=line) for each, line in zip(effects, left_out, strict=True)]
+
+    def _left_out(self, keys: Sequence[Key], *lines: np.ndarray) -> list[np.ndarray]:
+        """The sandwich ignores each cluster's leverage, also on the learners' constants.
+
+        This is the jackknife of Hansen (2025), for the same regression with a constant.
+        """
+        assert self.clusters is not None
+        centred = (self.removed.residual(self.removed.unscaled(block)) for block in lines)
+        count = self.clusters.max() + 1
+        effects = Regression(self.clusters, self.removed).effects(keys, *centred)
+        return [effect.influence * np.sqrt(count / (count - 1)) for effect in effects]
 
     def instrumented(
         self, keys: Sequence[Key], outcome: np.ndarray, treatments: np.ndarray, z: np.ndarray
@@ -85,8 +99,8 @@ class Regression:
     def _overidentified(
         self, keys: Sequence[Key], outcome: np.ndarray, treatments: np.ndarray, z: np.ndarray
     ) -> list[Effect]:
-        # Out-of-fold residuals are not centred.
-        lines = z if self.constant is None else np.vstack([z, self.constant])
+        # The first stage has a constant, as out-of-fold residuals are not centred.
+        lines = np.vstack([z, self.removed.root])
         fitted = treatments @ moments.loadings(lines, lines).T @ lines
         effects, count = self.effects(keys, outcome, treatments, fitted), len(z) // len(treatments)
         for k, line in enumerate(treatments):
@@ -114,12 +128,7 @@ def _own_parts(
     """Group k's instrument on the outcome less the other groups' effects, and on its treatment."""
     for other, effect in enumerate(effects):
         if other != k:
-            spill = first[other][k]
-            direct = replace(
-                direct,
-                estimate=direct.estimate - effect.estimate * spill.estimate,
-                influence=direct.influence - effect.estimate * spill.influence,
-            )
+            direct = direct.less(effect.estimate, first[other][k])
     return direct, first[k][k]
 
 

@@ -19,11 +19,14 @@ def over_splits(fits: Fits) -> list[Estimate]:
     """The median, with the spread of the splits added to the variance."""
     pooled = []
     for same, details in zip(zip(*fits, strict=True), _details(fits, 1.0), strict=True):
-        estimates, errors = np.transpose([(each.estimate, each.se) for each in same])
+        estimates = np.array([each.estimate for each in same])
         estimate = float(np.median(estimates))
-        se = float(np.sqrt(np.median(errors**2 + (estimates - estimate) ** 2)))
+        errors = {
+            name: float(np.sqrt(np.median(variances + (estimates - estimate) ** 2)))
+            for name, variances in _variances(same).items()
+        }
         splits = tuple(estimates.tolist())
-        pooled.append(replace(details, estimate=estimate, se=se, split_estimates=splits))
+        pooled.append(replace(details, estimate=estimate, split_estimates=splits, **errors))  # type: ignore[arg-type]
     return pooled
 
 
@@ -35,21 +38,27 @@ def over_imputations(fits: Fits) -> list[Estimate]:
     inflation = (count + 1) / (count - 1)
     for same, details in zip(zip(*fits, strict=True), _details(fits, inflation), strict=True):
         estimates = np.array([each.estimate for each in same], float)
-        result = replace(details, estimate=float(estimates.mean()), se=None, ci=None, gap=None)
-        if all(each.se is not None for each in same):
-            between = inflation * estimates.var()
-            total = np.mean([each.se**2 for each in same]) + between
-            freedom = _freedom(between / (total or 1), count, details.degrees_of_freedom)
-            result = replace(result, se=float(np.sqrt(total)), degrees_of_freedom=freedom)
-        pooled.append(result)
+        between = inflation * estimates.var()
+        totals = {name: within.mean() + between for name, within in _variances(same).items()}
+        changes: dict[str, Any] = {"se": None, "ci": None, "gap": None}
+        changes |= {name: float(np.sqrt(total)) for name, total in totals.items()}
+        if share := between / (totals.get("se") or np.inf):
+            changes["degrees_of_freedom"] = _freedom(share, count, details.degrees_of_freedom)
+        pooled.append(replace(details, estimate=float(estimates.mean()), **changes))
     return pooled
+
+
+def _variances(same: Sequence[Estimate]) -> dict[str, np.ndarray]:
+    """By each kind of standard error that all the fits have."""
+    errors = {name: [getattr(each, name) for each in same] for name in ("se", "sandwich_se")}
+    return {name: np.square(found) for name, found in errors.items() if None not in found}
 
 
 def _freedom(missing_share: float, imputations: int, complete: float) -> float:
     """Barnard and Rubin (1999)."""
     inverse = missing_share**2 / (imputations - 1)
     if np.isfinite(complete):
-        inverse += (complete + 3) / ((complete + 1) * complete * (1 - missing_share))
+        inverse += (complete + 3) / ((complete + 1) * complete * max(1 - missing_share, 1e-9))
     return float(1 / inverse) if inverse else np.inf
 
 

@@ -24,18 +24,35 @@ class Effect:
     further_variance: float = 0.0
     # The numerator and the denominator of a ratio.
     parts: tuple["Effect", ...] = ()
+    # With clusters, the jackknife's influence values, where `influence` are the sandwich's.
+    left_out: np.ndarray | None = None
 
     def over(self, denominator: "Effect") -> "Effect":
         """The ratio to another effect, as of an instrument's on Y to its own on D."""
         if denominator.estimate == 0:
             raise InfeasibleError("the instrument does not move the treatment at all")
         ratio = self.estimate / denominator.estimate
-        influence = (self.influence - ratio * denominator.influence) / denominator.estimate
-        return replace(self, estimate=ratio, influence=influence, parts=(self, denominator))
+        rest = self.less(ratio, denominator).scaled_error(1 / denominator.estimate)
+        return replace(rest, estimate=ratio, parts=(self, denominator))
+
+    def less(self, multiple: float, other: "Effect") -> "Effect":
+        left_out = None if self.left_out is None else self.left_out - multiple * other.for_tests
+        return replace(
+            self,
+            estimate=self.estimate - multiple * other.estimate,
+            influence=self.influence - multiple * other.influence,
+            left_out=left_out,
+        )
+
+    @property
+    def for_tests(self) -> np.ndarray:
+        """The influence values behind intervals and p-values."""
+        return self.influence if self.left_out is None else self.left_out
 
     def scaled_error(self, factor: float) -> "Effect":
         parts = tuple(part.scaled_error(factor) for part in self.parts)
-        return replace(self, influence=factor * self.influence, parts=parts)
+        left_out = None if self.left_out is None else factor * self.left_out
+        return replace(self, influence=factor * self.influence, parts=parts, left_out=left_out)
 
     def detailed(self, **details: Any) -> "Effect":
         return replace(self, details=self.details | details)
@@ -56,10 +73,30 @@ def effective_clusters(effect: Effect, clusters: np.ndarray) -> float:
 
 
 def covariance(effects: Sequence[Effect], clusters: np.ndarray | None) -> np.ndarray:
-    sums = np.array(
-        [e.influence if clusters is None else np.bincount(clusters, e.influence) for e in effects]
-    )
+    sums = np.array([_summed(effect.for_tests, clusters) for effect in effects])
     return sums @ sums.T
+
+
+def _summed(influence: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
+    return influence if clusters is None else np.bincount(clusters, influence)
+
+
+def _errors(effect: Effect, clusters: np.ndarray | None) -> dict[str, Any]:
+    def error(influence: np.ndarray) -> float:
+        sums = _summed(influence, clusters)
+        return float(np.sqrt(sums @ sums + effect.further_variance))
+
+    se = error(effect.influence)
+    if effect.left_out is None:
+        return {"se": se}
+    return {"se": max(se, error(effect.left_out)), "sandwich_se": se}
+
+
+def with_sandwich_error(fit: Estimate) -> Estimate:
+    """Report the sandwich's error, which was asked for, beside the jackknife's interval."""
+    if fit.sandwich_se is None:
+        return fit
+    return replace(fit, se=fit.sandwich_se, ci=tuple(fit.ci), own_p_value=fit.p_value)
 
 
 def with_errors(
@@ -73,7 +110,7 @@ def with_errors(
     return [
         Estimate(
             float(effect.estimate),
-            float(np.sqrt(covariance([effect], clusters).item() + effect.further_variance)),
+            **_errors(effect, clusters),
             degrees_of_freedom=np.inf if clusters is None else freedom(effect, clusters),
             ratio=_ratio(effect, clusters),
             group_covariances=by_group.get(effect.key),

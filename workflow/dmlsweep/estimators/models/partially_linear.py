@@ -84,10 +84,10 @@ class PartiallyLinear:
         jackknife = self.options.variance == "jackknife"
         regression = Regression(
             self.data.clusters,
-            self.fixed if jackknife else None,
+            self.fixed,
+            jackknife,
             folds.labels if self.options.pooling == "average" else None,
             folds.cluster_weights(None if jackknife else self.data.clusters),
-            self.fixed.root if self.fixed.rank == 1 else None,
         )
         effects = [
             e for score in self.options.score for e in self._solve(regression, residuals, score)
@@ -119,7 +119,7 @@ class PartiallyLinear:
                 effects += regression.effects(names, u, d[None], v)
             else:
                 effects += with_negative_weights(data, regression.effects(names, u, v))
-        if self.fixed.rank > 1 and regression.removed is None and data.clusters is None:
+        if self.fixed.rank > 1 and not regression.jackknife and data.clusters is None:
             # The sandwich does not know of the degrees of freedom that fixed effects use.
             inflation = np.sqrt(data.n / (data.n - self.fixed.rank))
             effects = [effect.scaled_error(inflation) for effect in effects]
@@ -135,4 +135,6 @@ def _as_published(effect: Effect, regression: Regression, u: np.ndarray, v: np.n
     influence = instrument * u / np.bincount(blocks, instrument * v)[blocks]
     influence *= np.sqrt(np.bincount(blocks)[blocks] / len(u) / count / regression.fold_weights)
     by_fold = count * np.bincount(blocks, effect.loadings * u)
-    return replace(effect, influence=influence, further_variance=by_fold.var() / len(u))
+    return replace(
+        effect, influence=influence, left_out=None, further_variance=by_fold.var() / len(u)
+    )
