@@ -1,34 +1,93 @@
-"""How the numba kernels are compiled, and cached so that only an installation's first job waits."""
+"""How the numba kernels are compiled, and cached so that only an installation's first job waits.
 
+The cache only saves time. What cannot be read from it or written to it is compiled in memory.
+"""
+
+import pickle
+import re
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from numba import njit
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.serialize import dumps
 
-# The files whose code ends up inside the kernels of other files.
-_INCLUDED = ("compiled", "lasso_solver", "lanes", "binning", "split_search", "tree")
-_INCLUDED_DIGEST = sha256(
-    b"".join(Path(__file__).with_name(f"{name}.py").read_bytes() for name in _INCLUDED)
-).hexdigest()
+_IMPORT = re.compile(r"^from (dmlsweep\S*) import (\w*)", re.MULTILINE)
+
+
+@cache
+def _compiled_sources(module: str) -> frozenset[str]:
+    """The text of a module, and of each module with compiled code that it imports, at any depth."""
+    path = getattr(sys.modules.get(module), "__file__", None)
+    text = Path(path).read_text(encoding="utf-8") if path else ""
+    if "from numba" not in text and __name__ not in text:
+        return frozenset()
+    imported = [name for pair in _IMPORT.findall(text) for name in (pair[0], ".".join(pair))]
+    return frozenset({text}).union(*map(_compiled_sources, imported))
+
+
+class _CheckedFiles:
+    """A file for each signature and processor, which is loaded only if its checksum holds.
+
+    This replaces numba's store, which would run damaged machine code, and stale code after a
+    change to a kernel that this one calls. It also numbers its files without a lock, so that two
+    jobs on different processors could each load the other's.
+    """
+
+    def __init__(self, stem: Path, module: str) -> None:
+        self.stem, self.module = stem, module
+
+    def _path(self, key: Any) -> Path:
+        signature_and_processor = repr(key[:2]).encode()
+        return Path(f"{self.stem}.{sha256(signature_and_processor).hexdigest()[:16]}.nbc")
+
+    def _checksum(self, key: Any, content: bytes) -> bytes:
+        origin = [numba.__version__, repr(key[:2]), *sorted(_compiled_sources(self.module))]
+        return sha256("".join(origin).encode() + content).digest()
+
+    def load(self, key: Any) -> Any:
+        stored, size = self._path(key).read_bytes(), sha256().digest_size
+        checksum, content = stored[:size], stored[size:]
+        return pickle.loads(content) if checksum == self._checksum(key, content) else None
+
+    def save(self, key: Any, compiled: Any) -> None:
+        content, partial = dumps(compiled), Path(f"{self.stem}.{uuid4().hex}.tmp")
+        try:
+            partial.write_bytes(self._checksum(key, content) + content)
+            partial.replace(self._path(key))
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+class _OptionalCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # Read now: the files may be replaced while this process runs the code that they held.
+        _compiled_sources(function.__module__)
+        stem = Path(self.cache_path, self._impl.filename_base)
+        self._cache_file = _CheckedFiles(stem, function.__module__)
+
+    def _guard_against_spurious_io_errors(self) -> Any:
+        return suppress(OSError)
 
 
 def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Kernels release the GIL, for threads, and divide by zero as numpy does."""
-    return njit(nogil=True, error_model="numpy", **options)
+    return numba.njit(nogil=True, error_model="numpy", **options)
 
 
 def _caching_compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
-        compiled = _compiler(cache=True, **options)(function)
-        files = compiled._cache._cache_file
-        # numba watches only a kernel's own file, and would run stale code after an update.
-        files._source_stamp = (files._source_stamp, _INCLUDED_DIGEST)
-        # It also numbers its files without a lock, so that two jobs on different processors
-        # could each load the other's machine code.
-        files._data_name_pattern = files._data_name_pattern.replace("{", f"{uuid4().hex[:12]}-{{")
+        compiled = _compiler(**options)(function)
+        # numba raises a RuntimeError if it finds no folder that it may write to.
+        with suppress(RuntimeError, OSError):
+            compiled._cache = _OptionalCache(function)
         return compiled
 
     return decorate

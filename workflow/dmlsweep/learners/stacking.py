@@ -8,6 +8,7 @@ import numpy as np
 from dmlsweep import learners
 from dmlsweep.core.parallel import one_library_thread
 from dmlsweep.errors import InputError
+from dmlsweep.learners.faults import machine_fault
 from dmlsweep.learners.task import Batch, Prediction, Task
 
 
@@ -48,7 +49,10 @@ def _bounded(task: Task, prediction: Prediction) -> Prediction:
 
 
 def run_library(batch: Batch) -> Candidates:
-    """A learner that fails is left out and recorded, unless it was the only one left."""
+    """A learner that fails on these data is left out and recorded, unless it was the last one.
+
+    A fault of the machine or of the installation is raised, lest it change the stack's numbers.
+    """
     candidates = Candidates({}, [])
     for place, name in enumerate(learners.names(batch.library)):
         try:
@@ -59,8 +63,10 @@ def run_library(batch: Batch) -> Candidates:
                 found = list(map(_bounded, batch.tasks, found))
             candidates.predictions[place] = found
         except Exception as error:
+            if (fault := machine_fault(error)) is not None and fault is not error:
+                raise fault from error
             last_chance = place == len(batch.library) - 1 and not candidates.predictions
-            if last_chance or isinstance(error, InputError):
+            if last_chance or fault is error or isinstance(error, InputError | ImportError):
                 raise
             candidates.failures.append(f"{name}: {type(error).__name__}: {error}")
     return candidates
