@@ -10,10 +10,10 @@ from dmlsweep.learners.task import Batch, Task
 def make_batch():
     """One task that trains on the first `train` rows, with the target and columns as given."""
 
-    def make(x, y, train, library=(), wants_inner=False, **options):
+    def make(x, y, train, library=(), wants_inner=False, weights=None, **options):
         target = Target(y, y, binary=set(y) <= {0, 1})
         rows = np.arange(len(y))
-        task = Task(target, rows[:train], rows[train:], rows[:train] % 5, 7, wants_inner)
+        task = Task(target, rows[:train], rows[train:], rows[:train] % 5, 7, wants_inner, weights)
         controls = Controls(np.ascontiguousarray(x.T, np.float32))
         return Batch(controls, [task], options, library)
 

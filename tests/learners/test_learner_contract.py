@@ -64,6 +64,50 @@ def test_survives_a_training_set_with_one_level(make_batch, sample, name, settin
     assert np.abs(predict(make_batch, name, settings, x, y, 40).test).max() < 0.1
 
 
+@every_learner
+@both_targets
+@pytest.mark.parametrize("train", [3, 4, 9])
+def test_survives_the_few_rows_of_a_small_arm(make_batch, sample, name, settings, binary, train):
+    """One row differs from the rest, so that some inner splits see a constant target."""
+    x, y = sample(30, 40)
+    x = x[:, :1] if name == "ols" else x
+    x[:train, 1:20] = 1
+    if binary:
+        y = (np.arange(30) == 1).astype(float)
+    for weights in (None, np.geomspace(0.01, 5, 30)):
+        inner = name != "ols" or train > 4
+        found = predict(make_batch, name, settings, x, y, train, wants_inner=inner, weights=weights)
+        assert np.abs(found.test).max() < (100 if name == "ols" else 2 * np.abs(y).max())
+
+
+@every_learner
+@both_targets
+def test_follows_the_rows_that_weigh_most(make_batch, name, settings, binary):
+    """The light rows are the majority, and depend on other columns. All else is noise."""
+    rng = np.random.default_rng(0)
+    x, heavy = (
+        rng.standard_normal((800, 6 if name in ("ols", "glm", "ridge") else 40)),
+        rng.random(800) < 0.4,
+    )
+    if (name, settings) == ("knn", "published"):
+        x = x[:, :2]
+    y = np.where(heavy, x[:, 0], x[:, 1] - x[:, 0]) + 0.3 * rng.standard_normal(800)
+    y = (y > 0).astype(float) if binary else y
+    weights = np.where(heavy, 2.47, 0.02)
+    fitted = predict(make_batch, name, settings, x, y, 600, weights=weights).test
+    assert np.corrcoef(fitted, x[600:, 0])[0, 1] > 0.7
+
+
+@every_learner
+def test_equal_weights_are_no_weights(make_batch, sample, name, settings):
+    x, y = sample(120, 6)
+    plain, equal = (
+        predict(make_batch, name, settings, x, y, 90, weights=weights).test
+        for weights in (None, np.full(120, 4.0))
+    )
+    np.testing.assert_allclose(equal, plain, atol=1e-5)
+
+
 @pytest.mark.parametrize("name", ["lasso", "relaxed-dictionary-lasso", "knn", "forest", "boosting"])
 def test_inner_predictions_find_nothing_in_noise(make_batch, name):
     """Screening on all training rows would make these correlate at about 0.5."""

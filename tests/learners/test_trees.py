@@ -24,23 +24,27 @@ def test_one_tree_equals_scikit_learns_where_every_level_has_a_bin(make_batch, s
     y = np.sin(x[:, 0]) + x[:, -1] / 6 + rng.standard_normal(200)
     # Different columns can make the same split, so the trees agree on the training rows only.
     codes = codes_of(make_batch(np.vstack([x, x]), np.r_[y, y], 200))
-    tree = Booster(codes, y, False, Shape(int(p), int(p), int(depth), 0.0, float(leaf)), seed)
+    tree = Booster(
+        codes, y, np.ones(200), False, Shape(int(p), int(p), int(depth), 0.0, float(leaf)), seed
+    )
     peer = DecisionTreeRegressor(max_depth=depth, min_samples_leaf=leaf).fit(x, y)
     np.testing.assert_allclose(tree.boost(1), peer.predict(x), atol=1e-9)
 
 
 @pytest.mark.parametrize("binary", [False, True])
-def test_boosting_equals_xgboosts_where_every_level_has_a_bin(make_batch, sample, binary):
+@pytest.mark.parametrize("spread", [0, 0.7])
+def test_boosting_equals_xgboosts_where_every_level_has_a_bin(make_batch, sample, binary, spread):
+    weights = np.random.default_rng(1).lognormal(0, spread, 400)
     x, y = sample(400, 6, binary)
     x = np.round(1.5 * x)
     codes = codes_of(make_batch(np.vstack([x, x]), np.r_[y, y], 400))
-    ours = Booster(codes, y, binary, Shape(6, 6, 3, 0.0, 1.1, 0.1, 0.0), 0).boost(15)
+    ours = Booster(codes, y, weights, binary, Shape(6, 6, 3, 0.0, 1.1, 0.1, 0.0), 0).boost(15)
     parameters = {"max_depth": 3, "eta": 0.1, "lambda": 0, "min_child_weight": 1.1, "nthread": 1}
     parameters |= {
-        "base_score": y.mean(),
+        "base_score": np.average(y, weights=weights),
         "objective": "binary:logistic" if binary else "reg:squarederror",
     }
-    peer = xgboost.train(parameters, xgboost.DMatrix(x, y), 15)
+    peer = xgboost.train(parameters, xgboost.DMatrix(x, y, weight=weights), 15)
     np.testing.assert_allclose(ours, peer.inplace_predict(x), atol=1e-4)
 
 
@@ -65,7 +69,8 @@ def test_block_draws_reach_every_column_equally(make_batch, column):
     """A node that may split once finds the one useful column as often as it draws it."""
     x = np.zeros((41, 600))
     x[:, column] = y = np.arange(41) % 2.0
-    share = Forest(600, 100, 6000, node_size=1).predict(codes_of(make_batch(x, y, 40)), y[:40], 1)
+    codes = codes_of(make_batch(x, y, 40))
+    share = Forest(600, 100, 6000, node_size=1).predict(codes, y[:40], np.ones(40), 1)
     assert 1 - 2 * share[0] == pytest.approx(100 / 600, abs=0.025)
 
 

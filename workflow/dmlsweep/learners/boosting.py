@@ -13,6 +13,7 @@ from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.screening import tree_columns
 from dmlsweep.learners.task import Batch, Prediction, Task, best_steps
 from dmlsweep.learners.tree import Shape, Workspace, grow, workspace
+from dmlsweep.learners.weights import variance
 
 _RATE = 0.1
 _ROUNDS_PER_STEP = 4
@@ -23,17 +24,33 @@ _LEAST_PROGRESS = 2e-4
 
 
 class Booster:
-    """Fits the first rows of `codes` to `target`, and predicts the rest."""
+    """Fits the first rows of `codes` to `target`, each weighing `counts`, and predicts the rest."""
 
     def __init__(
-        self, codes: np.ndarray, target: np.ndarray, binary: bool, shape: Shape, seed: int
+        self,
+        codes: np.ndarray,
+        target: np.ndarray,
+        counts: np.ndarray,
+        binary: bool,
+        shape: Shape,
+        seed: int,
     ):
         self.codes, self.target, self.binary, self.shape = codes.ravel(), target, binary, shape
-        self.margin = np.full(codes.shape[1], log_odds(target) if binary else target.mean())
+        self.counts, shares = counts, target * (counts / counts.mean())
+        self.margin = np.full(codes.shape[1], log_odds(shares) if binary else shares.mean())
         self.work = workspace(codes, shape, seed)
 
     def boost(self, rounds: int) -> np.ndarray:
-        _boost(self.codes, self.target, self.binary, rounds, self.margin, self.shape, self.work)
+        _boost(
+            self.codes,
+            self.target,
+            self.counts,
+            self.binary,
+            rounds,
+            self.margin,
+            self.shape,
+            self.work,
+        )
         margin = self.margin[len(self.target) :]
         return expit(margin) if self.binary else margin.copy()
 
@@ -42,6 +59,7 @@ class Booster:
 def _boost(
     codes: np.ndarray,
     target: np.ndarray,
+    counts: np.ndarray,
     binary: bool,
     rounds: int,
     margin: np.ndarray,
@@ -49,29 +67,38 @@ def _boost(
     work: Workspace,
 ) -> None:
     n = len(target)
-    gradient, hessian = np.empty(n), np.ones(n)
+    gradient, hessian = np.empty(n), counts.copy()
     for _ in range(rounds):
         for row in range(n):
             fitted = margin[row]
             if binary:
                 fitted = 1 / (1 + np.exp(-fitted))
-                hessian[row] = max(fitted * (1 - fitted), 1e-6)
-            gradient[row] = target[row] - fitted
+                hessian[row] = counts[row] * max(fitted * (1 - fitted), 1e-6)
+            gradient[row] = counts[row] * (target[row] - fitted)
         grow(codes, np.arange(n), gradient, hessian, np.arange(len(margin)), margin, shape, work)
+
+
+def least_leaf(task: Task) -> float:
+    """In rows for a continuous target, and in rows times their variance for a binary one."""
+    rows = min(10, task.counts(task.train).sum() / 12)
+    return rows * (
+        variance(task.target[task.train], task.weights_on(task.train)) if task.binary else 1
+    )
 
 
 def _fit(batch: Batch, task: Task, screened: list[np.ndarray]) -> Prediction:
     """One model for each inner split. They stop together, and their mean predicts the test rows."""
-    n, width = len(task.train), len(screened[0])
-    # In rows for a continuous target, and in rows times their variance for a binary one.
-    least_leaf = min(10, n / 12) * (task.target[task.train].var() if task.binary else 1)
+    n, width = round(task.counts(task.train).sum()), len(screened[0])
     depth = 2 if n < 200 else 3 if n < 2000 else 4
-    shape = Shape(width, width, depth, 0.0, float(least_leaf), _RATE, 1.0)
+    shape = Shape(width, width, depth, 0.0, float(least_leaf(task)), _RATE, 1.0)
     boosters = []
     for (rows, validation), chosen in zip(task.splits, screened, strict=False):
         codes = encode(batch.controls, rows, np.r_[validation, task.test], chosen)
-        boosters.append(Booster(codes, task.target[rows], task.binary, shape, task.seed))
-    truths = [task.target[split.validation] for split in task.splits]
+        boosters.append(
+            Booster(codes, task.target[rows], task.counts(rows), task.binary, shape, task.seed)
+        )
+    held = [split.validation for split in task.splits]
+    truths = [task.target[rows] for rows in held]
     history, losses, totals = [], [], [np.inf] * _PATIENCE_STEPS
     for step in range(_MOST_STEPS):
         fitted = [booster.boost(_ROUNDS_PER_STEP if step else 0) for booster in boosters]
@@ -79,8 +106,8 @@ def _fit(batch: Batch, task: Task, screened: list[np.ndarray]) -> Prediction:
             truth - values[: len(truth)] for truth, values in zip(truths, fitted, strict=True)
         ]
         history.append([values.astype(np.float32) for values in fitted])
-        losses.append([error @ error for error in errors])
-        totals.append(sum(losses[-1]))
+        losses.append([task.total(e * e, rows) for e, rows in zip(errors, held, strict=True)])
+        totals.append(np.sum(losses[-1]))
         if min(totals[-_PATIENCE_STEPS:]) >= (1 - _LEAST_PROGRESS) * min(totals[:-_PATIENCE_STEPS]):
             break
     best, own_steps = best_steps(np.transpose(losses))

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dmlsweep.learners.compiled import kernel
+from dmlsweep.learners.weights import Weights, on_rows
 
 # Passes over all columns go through about this many values at a time, to stay in the cache.
 _CHUNK_VALUES = 1 << 17
@@ -77,14 +78,19 @@ class Controls:
             line[rows] = value / len(rows)
         return matrix
 
-    def scalings(self, row_sets: Sequence[np.ndarray]) -> list[Scaling]:
-        """The scaling over each set of rows, all from one pass."""
+    def shares(self, row_sets: Sequence[np.ndarray], weights: Weights = None) -> np.ndarray:
+        """One line for each set, whose product with a column is the column's mean over the set."""
+        own = [np.ones(1) if (w := on_rows(weights, rows)) is None else w for rows in row_sets]
+        return self.spread(row_sets, own)
+
+    def scalings(self, row_sets: Sequence[np.ndarray], weights: Weights = None) -> list[Scaling]:
+        """The scaling over each set of rows, all from one pass. `weights` are those of all rows."""
         distinct = {rows.tobytes(): rows for rows in row_sets}
-        weights = self.spread(list(distinct.values()), [np.ones(1)] * len(distinct))
+        shares = self.shares(list(distinct.values()), weights)
         mean, square = np.empty((2, len(distinct), self.p), np.float32)
         for part in chunks(self.p, self.n):
-            mean[:, part] = weights @ self.columns[part].T
-            square[:, part] = weights @ np.square(self.columns[part]).T
+            mean[:, part] = shares @ self.columns[part].T
+            square[:, part] = shares @ np.square(self.columns[part]).T
         variance = square - mean**2
         # Below this share, the variance is rounding error.
         inverse_sd = 1 / np.sqrt(np.where(variance > 1e-4 * square, variance, np.inf))

@@ -9,6 +9,7 @@ from dmlsweep.learners.lasso_path import PENALISED, RELAXED, Path
 from dmlsweep.learners.screening import signals, strongest
 from dmlsweep.learners.task import Batch, Prediction, Task
 from dmlsweep.learners.terms import best_pairs, bounded, curves, many_valued
+from dmlsweep.learners.weights import weighted
 
 _LINEAR_COLUMNS = 100
 _CURVED_COLUMNS = 12
@@ -18,12 +19,12 @@ _NONLINEAR_PENALTY = 1.15
 
 
 def _dictionary(
-    controls: Controls, linear: Path, step: int, residual: np.ndarray, signal: np.ndarray
+    task: Task, linear: Path, step: int, residual: np.ndarray, signal: np.ndarray
 ) -> tuple[Controls, Scaling]:
     """Terms chosen on the rows of a linear path, from its columns and from its residual."""
-    rows, priority = linear.rows, signal.copy()
+    controls, rows, priority = linear.controls, linear.rows, signal.copy()
     priority[linear.working] += np.square(linear.coefficients[RELAXED, step, 1:]) / (
-        linear.target.var() or 1
+        linear.variance or 1
     )
     support = linear.working[linear.coefficients[PENALISED, step, 1:] != 0]
     ranked = strongest(priority, _LINEAR_COLUMNS)
@@ -33,9 +34,9 @@ def _dictionary(
     known = columns[: len(ranked), rows]
     factors = bounded(columns[: len(ranked)], known)
     curved = factors[np.flatnonzero(many_valued(known))[:_CURVED_COLUMNS]]
-    first, second = best_pairs(known, residual[None], _PRODUCTS)
+    first, second = best_pairs(known, weighted(residual, task.weights_on(rows))[None], _PRODUCTS)
     terms = Controls(np.vstack([columns, curves(curved), factors[first] * factors[second]]))
-    (scaling,) = terms.scalings([rows])
+    (scaling,) = terms.scalings([rows], task.weights)
     scaling.inverse_sd[len(chosen) :] /= _NONLINEAR_PENALTY
     return terms, scaling
 
@@ -46,14 +47,13 @@ def _predictions(batch: Batch) -> list[tuple[Prediction, Prediction]]:
         (t, path, min(t.best[RELAXED], path.steps_done - 1)) for t in linear for path in t.paths
     ]
     residuals = [p.target - p.predict(p.rows, slice(s, s + 1))[RELAXED, 0] for _, p, s in starts]
-    found = signals(batch.controls, [path.rows for _, path, _ in starts], residuals)
+    weights = [own.task.weights_on(path.rows) for own, path, _ in starts]
+    found = signals(batch.controls, [path.rows for _, path, _ in starts], residuals, weights)
 
     def path(task: Task, index: int) -> Path:
         _, start, step = starts[index]
-        terms, scaling = _dictionary(batch.controls, start, step, residuals[index], found[index])
-        return Path(
-            terms, scaling, start.rows, task.target, FRACTIONS, logistic=task.binary, relax=True
-        )
+        terms, scaling = _dictionary(task, start, step, residuals[index], found[index])
+        return Path(terms, scaling, start.rows, task, FRACTIONS, relax=True)
 
     def fit(own: Tuning) -> tuple[Prediction, Prediction]:
         paths = [path(own.task, index) for index, start in enumerate(starts) if start[0] is own]

@@ -25,9 +25,17 @@ class Forest(NamedTuple):
     sample_fraction: float = 1.0
 
     def predict(
-        self, codes: np.ndarray, target: np.ndarray, seed: int, out_of_bag: bool = False
+        self,
+        codes: np.ndarray,
+        target: np.ndarray,
+        counts: np.ndarray,
+        seed: int,
+        out_of_bag: bool = False,
     ) -> np.ndarray:
-        """Fit the first rows of `codes` to `target`. Predict the rest, and those too if asked."""
+        """Fit the first rows of `codes` to `target`. Predict the rest, and those too if asked.
+
+        All rows are drawn equally often, and each draw weighs as much as its row `counts`.
+        """
         shape = Shape(
             self.columns,
             self.columns_per_split,
@@ -38,8 +46,11 @@ class Forest(NamedTuple):
         draws = max(1, round(self.sample_fraction * len(target)))
         totals, votes = np.zeros((2, codes.shape[1]))
         work = workspace(codes, shape, seed)
-        _bag(codes.ravel(), target, self.trees, draws, out_of_bag, totals, votes, shape, work)
-        predictions = np.where(votes > 0, totals / np.maximum(votes, 1), target.mean())
+        _bag(
+            codes.ravel(), target, counts, self.trees, draws, out_of_bag, totals, votes, shape, work
+        )
+        overall = np.average(target, weights=counts)
+        predictions = np.where(votes > 0, totals / np.maximum(votes, 1), overall)
         return predictions if out_of_bag else predictions[len(target) :]
 
 
@@ -47,6 +58,7 @@ class Forest(NamedTuple):
 def _bag(
     codes: np.ndarray,
     target: np.ndarray,
+    counts: np.ndarray,
     trees: int,
     draws: int,
     out_of_bag: bool,
@@ -60,7 +72,8 @@ def _bag(
     for _ in range(trees):
         weights = np.zeros(n)
         for _ in range(draws):
-            weights[draw_below(work.random_state, n)] += 1
+            row = draw_below(work.random_state, n)
+            weights[row] += counts[row]
         drawn = sent = 0
         for row in range(len(totals)):
             if row < n and weights[row]:
@@ -85,7 +98,8 @@ def _unscreened(batch: Batch, continuous_rule: str) -> list[Prediction]:
         for task in tasks:
             rule = batch.options.get("columns") or ("sqrt" if task.binary else continuous_rule)
             grown = Forest(p, columns_per_split(rule, p), trees, 1 if task.binary else 5)
-            found.append(Prediction(grown.predict(codes, task.target[task.train], task.seed)))
+            target, counts = task.target[task.train], task.counts(task.train)
+            found.append(Prediction(grown.predict(codes, target, counts, task.seed)))
         return found
 
     return batch.by_training_set(fit)
@@ -103,14 +117,18 @@ def forest(batch: Batch) -> list[Prediction]:
     screened = tree_columns(batch)
 
     def fit(task: Task) -> Prediction:
-        n, chosen = len(task.train), screened[task]
+        n, counts, chosen = len(task.train), task.counts(task.train), screened[task]
         width = len(chosen[-1])
         per_split = columns_per_split(batch.options.get("columns") or "third", width)
         trees = batch.options.get("trees") or int(np.clip(300_000 // n, 40, 100))
-        grown = Forest(width, per_split, trees, 0, least_leaf=max(3, isqrt(n) // 6))
+        grown = Forest(
+            width, per_split, trees, 0, least_leaf=max(3, isqrt(round(counts.sum())) // 6)
+        )
         if not task.wants_inner or width == batch.controls.p:
             codes = encode(batch.controls, task.train, task.test, chosen[-1])
-            fitted = grown.predict(codes, task.target[task.train], task.seed, task.wants_inner)
+            fitted = grown.predict(
+                codes, task.target[task.train], counts, task.seed, task.wants_inner
+            )
             return Prediction(fitted[-len(task.test) :], fitted[:n] if task.wants_inner else None)
         # Out-of-bag rows would have had a say in the screening, so each split gets its own share
         # of the trees, on columns screened without its validation rows.
@@ -118,7 +136,7 @@ def forest(batch: Batch) -> list[Prediction]:
         inner, test = [], []
         for index, (rows, validation) in enumerate(task.splits):
             codes = encode(batch.controls, rows, np.r_[validation, task.test], chosen[index])
-            fitted = grown.predict(codes, task.target[rows], task.seed + index)
+            fitted = grown.predict(codes, task.target[rows], task.counts(rows), task.seed + index)
             inner.append(fitted[: len(validation)])
             test.append(fitted[len(validation) :])
         return Prediction(np.mean(test, axis=0), task.in_training_order(inner))

@@ -16,31 +16,38 @@ _MOST_KNOWN_ROWS = 8000
 _QUERIES_AT_ONCE = 256
 
 
-def nearest_mean(known: np.ndarray, target: np.ndarray, asked: np.ndarray, k: int) -> np.ndarray:
-    """By Euclidean distance. `known` and `asked` hold one column to a line."""
+def _nearest_mean(
+    task: Task, rows: np.ndarray, known: np.ndarray, asked: np.ndarray, k: int
+) -> np.ndarray:
+    """By Euclidean distance. `known`, at `rows`, and `asked` hold one column to a line."""
+    target, counts = task.target[rows], task.counts(rows)
     half_norms = 0.5 * np.einsum("ji,ji->i", known, known)
     means = []
     for start in range(0, asked.shape[1], _QUERIES_AT_ONCE):
         products = asked[:, start : start + _QUERIES_AT_ONCE].T @ known
-        means.append(_mean_of_closest(products, half_norms, target, min(k, len(target))))
+        means.append(_mean_of_closest(products, half_norms, target, counts, min(k, len(target))))
     return np.concatenate(means)
 
 
 @kernel
 def _mean_of_closest(
-    products: np.ndarray, half_norms: np.ndarray, target: np.ndarray, k: int
+    products: np.ndarray, half_norms: np.ndarray, target: np.ndarray, weights: np.ndarray, k: int
 ) -> np.ndarray:
-    means, distances, values = np.empty(len(products)), np.empty(k, np.float32), np.zeros(k)
+    means, distances = np.empty(len(products)), np.empty(k, np.float32)
+    closest = np.zeros(k, np.int64)
     for query in range(len(products)):
         distances[:] = np.inf
         for row in range(len(target)):
             distance, place = half_norms[row] - products[query, row], k - 1
             if distance < distances[place]:
                 while place and distance < distances[place - 1]:
-                    distances[place], values[place] = distances[place - 1], values[place - 1]
+                    distances[place], closest[place] = distances[place - 1], closest[place - 1]
                     place -= 1
-                distances[place], values[place] = distance, target[row]
-        means[query] = values.sum() / k
+                distances[place], closest[place] = distance, row
+        total = weight = 0.0
+        for near in closest:
+            total, weight = total + weights[near] * target[near], weight + weights[near]
+        means[query] = total / weight
     return means
 
 
@@ -49,7 +56,7 @@ def _published(batch: Batch, task: Task) -> Prediction:
     known, asked = batch.controls.take(task.train), batch.controls.take(task.test)
     known *= units
     asked *= units
-    return Prediction(nearest_mean(known, task.target[task.train], asked, _PUBLISHED_NEIGHBOURS))
+    return Prediction(_nearest_mean(task, task.train, known, asked, _PUBLISHED_NEIGHBOURS))
 
 
 def _tuned(batch: Batch, task: Task, signals: np.ndarray) -> Prediction:
@@ -61,9 +68,7 @@ def _tuned(batch: Batch, task: Task, signals: np.ndarray) -> Prediction:
         chosen = strongest(signal, _TUNED_COLUMNS)
         stretch = np.sqrt(signal[chosen])[:, None]
         known, queries = (batch.controls.take(part, chosen) * stretch for part in (rows, asked))
-        return nearest_mean(
-            known, task.target[rows], queries, int(np.clip(isqrt(len(rows)), 10, 30))
-        )
+        return _nearest_mean(task, rows, known, queries, int(np.clip(isqrt(len(rows)), 10, 30)))
 
     splits = task.splits if task.wants_inner else []
     inner = [predict(*split, signal) for split, signal in zip(splits, signals, strict=False)]

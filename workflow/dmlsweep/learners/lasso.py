@@ -35,8 +35,8 @@ class Tuning:
             p.predict(s.validation, steps) for p, s in zip(self.inner, splits, strict=True)
         ]
         losses = [
-            _loss(self.task.target[split.validation], fitted, self.final.logistic)
-            for split, fitted in zip(splits, self.fitted, strict=True)
+            self.task.total(_loss(self.task.target[rows], fitted, self.task.binary), rows)
+            for (_, rows), fitted in zip(splits, self.fitted, strict=True)
         ]
         # By variant, split and step.
         self.losses = np.stack(losses, axis=1)
@@ -61,8 +61,8 @@ class Tuning:
 
 def _loss(target: np.ndarray, fitted: np.ndarray, logistic: bool) -> np.ndarray:
     if logistic:
-        return -np.log(np.maximum(1 - np.abs(target - fitted), 1e-5)).sum(axis=-1)
-    return np.square(target - fitted).sum(axis=-1)
+        return -np.log(np.maximum(1 - np.abs(target - fitted), 1e-5))
+    return np.square(target - fitted)
 
 
 def tune(tunings: Sequence[Tuning]) -> None:
@@ -85,26 +85,26 @@ def _published_fractions(path: Path) -> np.ndarray:
     """100 penalties, down from the smallest that selects nothing."""
     refresh_gradients([path])
     assert path.gradient is not None
-    largest = path.gradient.max() / (path.target.std() or 1)
+    largest = path.gradient.max() / (np.sqrt(path.variance) or 1)
     return largest * np.geomspace(1, 0.05 if path.controls.p >= len(path.rows) else 0.001, 100)
 
 
 def _tuned(batch: Batch, relax: bool) -> list[Tuning]:
     controls = batch.controls
-    row_sets = [rows for t in batch.tasks for rows in (t.train, *(s.fit for s in t.splits))]
-    scalings = dict(
-        zip(map(np.ndarray.tobytes, row_sets), controls.scalings(row_sets), strict=True)
-    )
-    paths: dict[tuple[int, bytes, float], Path] = {}
+    scalings = {}
+    for weights in {id(task.weights): task.weights for task in batch.tasks}.values():
+        alike = [task for task in batch.tasks if task.weights is weights]
+        row_sets = [rows for t in alike for rows in (t.train, *(s.fit for s in t.splits))]
+        for rows, scaling in zip(row_sets, controls.scalings(row_sets, weights), strict=True):
+            scalings[id(weights), rows.tobytes()] = scaling
+    paths: dict[tuple[object, ...], Path] = {}
 
     def path(task: Task, rows: np.ndarray, fractions: np.ndarray) -> Path:
         # Where the inner folds are the other outer folds, two tasks need the same path.
-        key = (id(task.target), rows.tobytes(), fractions[-1])
+        sample = (id(task.weights), rows.tobytes())
+        key = (id(task.target), sample, fractions[-1])
         if key not in paths:
-            scaling = scalings[rows.tobytes()]
-            paths[key] = Path(
-                controls, scaling, rows, task.target, fractions, logistic=task.binary, relax=relax
-            )
+            paths[key] = Path(controls, scalings[sample], rows, task, fractions, relax=relax)
         return paths[key]
 
     tunings = []

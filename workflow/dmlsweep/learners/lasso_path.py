@@ -14,6 +14,8 @@ from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.compiled import summing_kernel
 from dmlsweep.learners.controls import Controls, Scaling
 from dmlsweep.learners.lasso_solver import descend
+from dmlsweep.learners.task import Task
+from dmlsweep.learners.weights import mean, roots, variance, weighted
 
 # The relaxed fit keeps this share of the penalty, which bounds it under separation or collinearity.
 _RELAXATION = 0.02
@@ -32,20 +34,26 @@ class Path:
         controls: Controls,
         scaling: Scaling,
         rows: np.ndarray,
-        target: np.ndarray,
+        task: Task,
         fractions: np.ndarray,
         *,
-        logistic: bool,
         relax: bool,
     ) -> None:
-        self.controls, self.scaling, self.rows, self.logistic = controls, scaling, rows, logistic
-        self.target = target[rows]
-        self.residual = self.target - self.target.mean()
-        self.penalties = fractions * self.target.std()
+        self.controls, self.scaling, self.rows = controls, scaling, rows
+        self.target, self.weights, self.logistic = (
+            task.target[rows],
+            task.weights_on(rows),
+            task.binary,
+        )
+        centre, self.variance = mean(self.target, self.weights), variance(self.target, self.weights)
+        self.residual = self.target - centre
+        self.penalties = fractions * np.sqrt(self.variance)
         self.working = np.empty(0, np.int64)
         # By variant, step and term: the intercept, then the working set.
         self.coefficients = np.zeros((1 + relax, len(fractions), 1))
-        self.coefficients[:, :, 0] = log_odds(self.target) if logistic else self.target.mean()
+        self.coefficients[:, :, 0] = (
+            log_odds(weighted(self.target, self.weights)) if self.logistic else centre
+        )
         # A constant target leaves nothing to solve, and no scale for the tolerance.
         self.steps_done = 0 if np.ptp(self.target) else len(fractions)
         self.gradient: np.ndarray | None = None
@@ -80,13 +88,15 @@ class Path:
         """Solve on the working set from `steps_done` on, and return the number of steps reached."""
         terms = np.empty((1 + len(self.working), len(self.rows)), np.float32)
         terms[0], terms[1:] = 1, self.controls.take(self.rows, self.working, self.scaling)
-        gram = (
-            np.empty((0, 0)) if self.logistic else (terms @ terms.T).astype(float) / len(self.rows)
-        )
+        gram = np.empty((0, 0))
+        if not self.logistic:
+            scaled = weighted(terms, roots(self.weights))
+            gram = (scaled @ scaled.T).astype(float) / len(self.rows)
         return _follow(
             terms,
             gram,
             self.target,
+            np.ones(len(self.rows)) if self.weights is None else self.weights,
             self.penalties[:end],
             self.coefficients,
             self.steps_done,
@@ -99,9 +109,10 @@ def refresh_gradients(paths: Sequence[Path]) -> None:
     """Store each column's absolute gradient, or −1 for columns already in the working set."""
     for controls, group in groupby(paths, key=lambda path: path.controls):
         sharing = list(group)
-        residuals = controls.spread([p.rows for p in sharing], [p.residual for p in sharing])
+        scores = [weighted(path.residual, path.weights) for path in sharing]
+        residuals = controls.spread([path.rows for path in sharing], scores)
         for path, products in zip(sharing, residuals @ controls.columns.T, strict=True):
-            centred = products - path.scaling.mean * np.float32(path.residual.mean())
+            centred = products - path.scaling.mean * np.float32(mean(path.residual, path.weights))
             path.gradient = np.abs(centred) * path.scaling.inverse_sd
             path.gradient[path.working] = -1
 
@@ -135,6 +146,7 @@ def _follow(
     terms: np.ndarray,
     gram: np.ndarray,
     target: np.ndarray,
+    weights: np.ndarray,
     penalties: np.ndarray,
     coefficients: np.ndarray,
     start: int,
@@ -148,13 +160,13 @@ def _follow(
     beta = coefficients[PENALISED, max(start - 1, 0)].copy()
     relaxed = coefficients[-1, max(start - 1, 0)].copy()
     _fill_residual(terms, beta, target, logistic, residual)
-    gradient = _mean_products(terms, residual)
+    gradient = _mean_products(terms, weights * residual)
     step = start
     while step < len(penalties):
         penalty = np.full(size, penalties[step])
         penalty[0] = 0
         if logistic:
-            _fit_logistic(terms, target, beta, penalty, tolerance, residual, gradient)
+            _fit_logistic(terms, target, weights, beta, penalty, tolerance, residual, gradient)
         else:
             descend(gram, gradient, beta, penalty, tolerance)
         support = np.flatnonzero((beta != 0) | (penalty == 0))
@@ -163,7 +175,7 @@ def _follow(
             relaxed = beta.copy()
             if len(support) <= min(_LARGEST_RELAXED_SUPPORT, n // 3):
                 kept = _RELAXATION * penalty[support]
-                _refit(terms, gram, target, beta, gradient, support, warm, kept, tolerance)
+                _refit(terms, gram, target, weights, beta, gradient, support, warm, kept, tolerance)
                 for a, j in enumerate(support):
                     relaxed[j] = warm[a]
         for k in range(size):
@@ -181,6 +193,7 @@ def _refit(
     terms: np.ndarray,
     gram: np.ndarray,
     target: np.ndarray,
+    weights: np.ndarray,
     beta: np.ndarray,
     gradient: np.ndarray,
     support: np.ndarray,
@@ -192,8 +205,8 @@ def _refit(
     if len(gram) == 0:
         kept, residual = _lines(terms, support), np.empty(len(target))
         _fill_residual(kept, refitted, target, True, residual)
-        slope = _mean_products(kept, residual)
-        _fit_logistic(kept, target, refitted, penalty, tolerance, residual, slope)
+        slope = _mean_products(kept, weights * residual)
+        _fit_logistic(kept, target, weights, refitted, penalty, tolerance, residual, slope)
         return
     part, slope = np.empty((len(support), len(support))), gradient[support]
     for a, j in enumerate(support):
@@ -207,6 +220,7 @@ def _refit(
 def _fit_logistic(
     terms: np.ndarray,
     target: np.ndarray,
+    weights: np.ndarray,
     beta: np.ndarray,
     penalty: np.ndarray,
     tolerance: float,
@@ -217,14 +231,14 @@ def _fit_logistic(
     n = len(target)
     for _ in range(25):
         active = np.flatnonzero((beta != 0) | (np.abs(gradient) > penalty) | (penalty == 0))
-        weighted, root = _lines(terms, active), np.empty(n, np.float32)
+        scaled, root = _lines(terms, active), np.empty(n, np.float32)
         for i in range(n):
             # The floor damps the step where fitted probabilities are extreme.
-            root[i] = np.sqrt(max(abs(residual[i]) * (1 - abs(residual[i])), 2e-3) / n)
+            root[i] = np.sqrt(weights[i] * max(abs(residual[i]) * (1 - abs(residual[i])), 2e-3) / n)
         for a in range(len(active)):
             for i in range(n):
-                weighted[a, i] *= root[i]
-        hessian = (weighted @ weighted.T).astype(np.float64)
+                scaled[a, i] *= root[i]
+        hessian = (scaled @ scaled.T).astype(np.float64)
         moved, slope = beta[active], gradient[active]
         descend(hessian, slope, moved, penalty[active], tolerance)
         decrease = 0.0
@@ -238,7 +252,7 @@ def _fit_logistic(
             return
         _fill_residual(terms, beta, target, True, residual)
         entrants = 0
-        for k, value in enumerate(_mean_products(terms, residual)):
+        for k, value in enumerate(_mean_products(terms, weights * residual)):
             gradient[k] = value
             entrants += beta[k] == 0 and abs(value) > 1.001 * penalty[k]
         # Newton's method squares the error, so a small step leaves a negligible one.

@@ -4,6 +4,7 @@ import numpy as np
 
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.learners.task import Batch, Prediction
+from dmlsweep.learners.weights import mean, roots, weighted
 
 
 def ols(batch: Batch) -> list[Prediction]:
@@ -14,7 +15,9 @@ def ols(batch: Batch) -> list[Prediction]:
                 f"least squares cannot fit {batch.controls.p} columns to {len(task.train)} rows"
             )
         known, target = batch.controls.take(task.train).astype(float), task.target[task.train]
-        centre = known.mean(axis=1, keepdims=True)
-        slopes = np.linalg.lstsq((known - centre).T, target - target.mean(), rcond=1e-6)[0]
-        found.append(Prediction(target.mean() + slopes @ (batch.controls.take(task.test) - centre)))
+        weights = task.weights_on(task.train)
+        centre, level = weighted(known, weights).mean(axis=1, keepdims=True), mean(target, weights)
+        known, target = (weighted(v, roots(weights)) for v in (known - centre, target - level))
+        slopes = np.linalg.lstsq(known.T, target, rcond=1e-6)[0]
+        found.append(Prediction(level + slopes @ (batch.controls.take(task.test) - centre)))
     return found

@@ -5,6 +5,7 @@ import numpy as np
 from dmlsweep.learners.compiled import summing_kernel
 from dmlsweep.learners.linear_space import LinearSpace
 from dmlsweep.learners.task import Batch, Prediction, Task
+from dmlsweep.learners.weights import mean
 
 _KRYLOV_SIZE = 30
 # As multiples of p. The last is as good as infinite, which leaves the mean.
@@ -32,11 +33,12 @@ def predictions(
     space: LinearSpace, target: np.ndarray, penalties: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
     """The ridge fit at `rows` for each penalty. One Krylov space serves them all."""
-    right_side = space.right_side(target - target.mean())
+    centre = mean(target, space.weights)
+    right_side = space.right_side(target - centre)
     basis, images = _lanczos(space.system, right_side)
     values, vectors = np.linalg.eigh((basis @ images.T).astype(float))
     shrunk = (basis @ right_side) @ vectors / (np.maximum(values, 0) + penalties[:, None])
-    return target.mean() + (shrunk @ vectors.T).astype(np.float32) @ basis @ space.terms(rows)
+    return centre + (shrunk @ vectors.T).astype(np.float32) @ basis @ space.terms(rows)
 
 
 def ridge(batch: Batch) -> list[Prediction]:
@@ -47,11 +49,11 @@ def ridge(batch: Batch) -> list[Prediction]:
         losses = np.zeros((len(tasks), len(penalties)))
         # One number is tuned, so two splits are plenty.
         for rows, validation in tasks[0].splits[:2]:
-            space = LinearSpace(batch.controls, rows)
+            space = LinearSpace(batch.controls, rows, tasks[0].weights)
             for loss, task in zip(losses, tasks, strict=True):
                 fitted = predictions(space, task.target[rows], penalties, validation)
-                loss += np.square(fitted - task.target[validation]).sum(axis=1)
-        space, found = LinearSpace(batch.controls, tasks[0].train), []
+                loss += task.total(np.square(fitted - task.target[validation]), validation)
+        space, found = LinearSpace(batch.controls, tasks[0].train, tasks[0].weights), []
         for loss, task in zip(losses, tasks, strict=True):
             (fitted,) = predictions(
                 space, task.target[task.train], penalties[[loss.argmin()]], task.test

@@ -15,6 +15,7 @@ from dmlsweep.learners.compiled import summing_kernel
 from dmlsweep.learners.lasso import cross_validated_penalty
 from dmlsweep.learners.lasso_solver import solve_lasso
 from dmlsweep.learners.task import Batch, Prediction, Task
+from dmlsweep.learners.weights import Weights, mean, roots, weighted
 
 _MOST_PASSES = 15
 _FIRST_COLUMNS = 5
@@ -35,13 +36,18 @@ class Selection(NamedTuple):
 class Selector:
     """Runs the lasso on `columns` (p × n, centred, with SD 1 or 0) for any number of targets.
 
-    `options` may hold `penalty`, `c` and `gamma`.
+    `options` may hold `penalty`, `c` and `gamma`. Under sample weights, the rows of columns and
+    targets come multiplied by `scale`, the weights' roots, which then stands for the constant.
     """
 
     def __init__(
-        self, columns: np.ndarray, options: Mapping[str, Any], rng: np.random.Generator
+        self,
+        columns: np.ndarray,
+        options: Mapping[str, Any],
+        rng: np.random.Generator,
+        scale: Weights = None,
     ) -> None:
-        self.columns, self.rng = columns, rng
+        self.columns, self.rng, self.scale = columns, rng, scale
         self.p, self.n = columns.shape
         self.penalty = options.get("penalty", "plug-in")
         self.c = options.get("c", 1.1)
@@ -67,13 +73,19 @@ class Selector:
 
     def select(self, target: np.ndarray, unpenalised: np.ndarray | None = None) -> Selection:
         """The lasso of `target` on the columns, a constant and one `unpenalised` regressor."""
-        problem = _Problem(self.columns, target, unpenalised)
+        free = None if unpenalised is None else self._centred(unpenalised)
+        problem = _Problem(self.columns, self._centred(target), free)
         if self.p and problem.sd > 0:
             if self.penalty == "cv":
                 self._cross_validate(problem)
             else:
                 self._iterate(problem)
         return Selection(np.flatnonzero(problem.beta), problem.beta)
+
+    def _centred(self, values: np.ndarray) -> np.ndarray:
+        if self.scale is None:
+            return values - values.mean()
+        return values - values @ self.scale / (self.scale @ self.scale) * self.scale
 
     def _iterate(self, problem: "_Problem") -> None:
         """Alternate between the selection and the errors that set its penalty.
@@ -118,16 +130,15 @@ class Selector:
 
 
 class _Problem:
-    """One target and its lasso fits so far. What is unpenalised is partialled out beforehand."""
+    """One centred target and its lasso fits so far. What is unpenalised is partialled out first."""
 
     def __init__(
         self, columns: np.ndarray, target: np.ndarray, unpenalised: np.ndarray | None
     ) -> None:
-        self.columns, self.target = columns, target - target.mean()
+        self.columns, self.target = columns, target
         self.p, self.n = columns.shape
         if unpenalised is not None:
-            axis = unpenalised - unpenalised.mean()
-            axis /= np.linalg.norm(axis)
+            axis = unpenalised / np.linalg.norm(unpenalised)
             self.target -= (self.target @ axis) * axis
             self.columns = _without(columns, axis)
         self.sd = float(self.target.std())
@@ -196,15 +207,18 @@ def post_lasso(batch: Batch) -> list[Prediction]:
 
     def fit(tasks: list[Task]) -> list[Prediction]:
         train, test = tasks[0].train, tasks[0].test
-        (scaling,) = controls.scalings([train])
-        columns = controls.take(train, scaling=scaling)
-        selector = Selector(columns, batch.options, np.random.default_rng(tasks[0].seed))
+        (scaling,) = controls.scalings([train], tasks[0].weights)
+        weights = tasks[0].weights_on(train)
+        scale = roots(weights)
+        columns = weighted(controls.take(train, scaling=scaling), scale)
+        selector = Selector(columns, batch.options, np.random.default_rng(tasks[0].seed), scale)
         predictions = []
         for task in tasks:
-            target = task.target[train]
+            centre = mean(task.target[train], weights)
+            target = weighted(task.target[train] - centre, scale)
             support = selector.select(target).support
-            slopes = _least_squares(columns[support], target - target.mean())
-            fitted = target.mean() + slopes @ controls.take(test, support, scaling)
+            slopes = _least_squares(columns[support], target)
+            fitted = centre + slopes @ controls.take(test, support, scaling)
             predictions.append(Prediction(fitted.clip(0, 1) if task.binary else fitted))
         return predictions
 

@@ -7,6 +7,7 @@ import numpy as np
 from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.controls import Controls, chunks
 from dmlsweep.learners.task import Batch, Task
+from dmlsweep.learners.weights import Weights, mean, variance, weighted
 
 # Most columns act linearly if at all, so curvature and spread need stronger evidence.
 _CURVATURE_WEIGHT = 0.7
@@ -17,30 +18,36 @@ _LARGEST_SQUARE = 9
 _BINS = 10
 
 
-def _unit_length(values: np.ndarray) -> np.ndarray:
-    centred = values - values.mean()
-    return centred / (centred.std() or 1)
+def _standardised(values: np.ndarray, weights: Weights) -> np.ndarray:
+    return (values - mean(values, weights)) / (np.sqrt(variance(values, weights)) or 1)
 
 
 def signals(
-    controls: Controls, row_sets: Sequence[np.ndarray], targets: Sequence[np.ndarray]
+    controls: Controls,
+    row_sets: Sequence[np.ndarray],
+    targets: Sequence[np.ndarray],
+    weights: Sequence[Weights] | None = None,
 ) -> np.ndarray:
-    """A squared correlation for each set of rows and each column. `targets` go with the rows.
+    """A squared correlation for each set of rows and each column.
 
     It is the best of three: the target with x, with x², and the target's absolute deviation with
-    x². The last sees the columns of an interaction that has no main effects.
+    x². The last sees the columns of an interaction that has no main effects. `targets` and
+    `weights` go with the rows.
     """
-    centred = [_unit_length(target) for target in targets]
-    deviations = [_unit_length(np.abs(target)) for target in centred]
-    level = controls.spread(row_sets, centred)
-    level_and_spread = np.vstack([level, controls.spread(row_sets, deviations)])
+    levels, deviations = [], []
+    for target, own in zip(targets, weights or [None] * len(targets), strict=True):
+        centred = _standardised(target, own)
+        levels.append(weighted(centred, own))
+        deviations.append(weighted(_standardised(np.abs(centred), own), own))
+    level_and_spread = controls.spread([*row_sets, *row_sets], levels + deviations)
+    level = level_and_spread[: len(row_sets)]
     linear = np.empty((len(row_sets), controls.p), np.float32)
     curved = np.empty((2 * len(row_sets), controls.p), np.float32)
     for part in chunks(controls.p, controls.n):
         squares = np.minimum(np.square(controls.columns[part]), _LARGEST_SQUARE)
-        variance = np.einsum("ji,ji->j", squares, squares) / controls.n - squares.mean(axis=1) ** 2
+        scatter = np.einsum("ji,ji->j", squares, squares) / controls.n - squares.mean(axis=1) ** 2
         linear[:, part] = np.square(level @ controls.columns[part].T)
-        curved[:, part] = np.square(level_and_spread @ squares.T) / np.maximum(variance, 0.05)
+        curved[:, part] = np.square(level_and_spread @ squares.T) / np.maximum(scatter, 0.05)
     curvature, spread = np.split(curved, 2)
     return np.maximum(linear, np.maximum(_CURVATURE_WEIGHT * curvature, _SPREAD_WEIGHT * spread))
 
@@ -76,7 +83,8 @@ def screen(batch: Batch) -> dict[Task, np.ndarray]:
 
     def compute() -> dict[Task, np.ndarray]:
         pairs = [(t, rows) for t in batch.tasks for rows in (*(s.fit for s in t.splits), t.train)]
-        found = signals(batch.controls, [r for _, r in pairs], [t.target[r] for t, r in pairs])
+        targets, weights = [t.target[r] for t, r in pairs], [t.weights_on(r) for t, r in pairs]
+        found = signals(batch.controls, [rows for _, rows in pairs], targets, weights)
         ends = np.cumsum([len(task.splits) + 1 for task in batch.tasks])
         return dict(zip(batch.tasks, np.split(found, ends[:-1]), strict=True))
 

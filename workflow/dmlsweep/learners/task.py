@@ -16,6 +16,7 @@ import numpy as np
 from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.target import Target
+from dmlsweep.learners.weights import Weights, on_rows
 
 Shared = TypeVar("Shared")
 
@@ -40,7 +41,7 @@ class Task:
     seed: int
     wants_inner: bool = False
     # Sample weights with a mean of one, for all rows.
-    weights: np.ndarray | None = None
+    weights: Weights = None
 
     @property
     def target(self) -> np.ndarray:
@@ -49,6 +50,18 @@ class Task:
     @property
     def binary(self) -> bool:
         return self.column.binary
+
+    def weights_on(self, rows: np.ndarray) -> Weights:
+        return on_rows(self.weights, rows)
+
+    def counts(self, rows: np.ndarray) -> np.ndarray:
+        """Weights that add up to the effective number of rows (Kish), for limits on leaf sizes."""
+        weights = self.weights_on(rows)
+        return np.ones(len(rows)) if weights is None else weights / np.mean(weights**2)
+
+    def total(self, losses: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The weighted sum over the last axis, on one scale for all sets of rows."""
+        return losses.sum(axis=-1) if self.weights is None else losses @ self.weights[rows]
 
     @cached_property
     def splits(self) -> list[Split]:
@@ -115,10 +128,10 @@ class Batch:
 
     def by_training_set(self, fit: Callable[[list[Task]], list[Prediction]]) -> list[Prediction]:
         """Fit together the tasks that differ only in their target."""
-        groups: dict[tuple[bytes, ...], list[Task]] = {}
+        groups: dict[tuple[bytes | int, ...], list[Task]] = {}
         for task in self.tasks:
             key = (task.train.tobytes(), task.test.tobytes(), task.inner_folds.tobytes())
-            groups.setdefault(key, []).append(task)
+            groups.setdefault((*key, id(task.weights)), []).append(task)
         fitted = parallel_map(fit, groups.values())
         found = dict(zip(chain(*groups.values()), chain(*fitted), strict=True))
         return [found[task] for task in self.tasks]

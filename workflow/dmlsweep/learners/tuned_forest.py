@@ -13,7 +13,7 @@ _GUIDED_TRIALS = 70
 
 
 def _search(batch: Batch, task: Task) -> Forest:
-    p, target = batch.controls.p, task.target[task.train]
+    p, target, counts = batch.controls.p, task.target[task.train], task.counts(task.train)
     codes = encode(batch.controls, task.train, task.train[:0])
     trees = batch.options.get("trees") or 200
 
@@ -25,7 +25,8 @@ def _search(batch: Batch, task: Task) -> Forest:
             trial.suggest_int("node_size", 1, max(2, len(target) // 5), log=True),
             sample_fraction=trial.suggest_float("sample_fraction", 0.2, 1),
         )
-        return float(np.mean((forest.predict(codes, target, task.seed, True) - target) ** 2))
+        errors = forest.predict(codes, target, counts, task.seed, out_of_bag=True) - target
+        return float(np.average(errors**2, weights=counts))
 
     sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=task.seed)
     study = optuna.create_study(sampler=sampler)
@@ -39,6 +40,7 @@ def tuned_forest(batch: Batch) -> list[Prediction]:
 
     def fit(task: Task) -> Prediction:
         codes = encode(batch.controls, task.train, task.test)
-        return Prediction(_search(batch, task).predict(codes, task.target[task.train], task.seed))
+        target, counts = task.target[task.train], task.counts(task.train)
+        return Prediction(_search(batch, task).predict(codes, target, counts, task.seed))
 
     return parallel_map(fit, batch.tasks)

@@ -4,6 +4,7 @@ import numpy as np
 import xgboost as xgb
 
 from dmlsweep.core.parallel import parallel_map
+from dmlsweep.learners.boosting import least_leaf
 from dmlsweep.learners.screening import tree_columns
 from dmlsweep.learners.task import Batch, Prediction, Task
 
@@ -22,9 +23,13 @@ def _parameters(task: Task) -> dict[str, object]:
     }
 
 
+def _counts(task: Task, rows: np.ndarray) -> np.ndarray | None:
+    return None if task.weights is None else task.counts(rows)
+
+
 def _published(batch: Batch, task: Task) -> Prediction:
     x, y = batch.controls.take(task.train).T, task.target[task.train]
-    matrix = xgb.QuantileDMatrix(x, y, max_bin=32, nthread=1)
+    matrix = xgb.QuantileDMatrix(x, y, weight=_counts(task, task.train), max_bin=32, nthread=1)
     model = xgb.train(_parameters(task), matrix, _PUBLISHED_ROUNDS)
     return Prediction(model.inplace_predict(batch.controls.take(task.test).T).astype(float))
 
@@ -33,18 +38,18 @@ def _tuned(batch: Batch, task: Task, screened: list[np.ndarray]) -> Prediction:
     """The first inner split finds the number of rounds for a fit on all training rows."""
 
     def matrix(rows: np.ndarray, chosen: np.ndarray) -> xgb.DMatrix:
-        return xgb.DMatrix(batch.controls.take(rows, chosen).T, task.target[rows], nthread=1)
+        x = batch.controls.take(rows, chosen).T
+        return xgb.DMatrix(x, task.target[rows], weight=_counts(task, rows), nthread=1)
 
-    parameters = _parameters(task) | {"max_bin": 64}
-    # xgboost counts a binary target's rows by their variance, so that 10 would bar most splits.
-    variance = task.target[task.train].var() if task.binary else 1
-    parameters["min_child_weight"] = min(10, len(task.train) / 12) * variance
+    parameters = _parameters(task) | {"max_bin": 64, "min_child_weight": least_leaf(task)}
     rows, validation = task.splits[0]
     fit, held = matrix(rows, screened[0]), matrix(validation, screened[0])
     trial, losses = xgb.Booster(parameters, [fit, held]), []
     for round_ in range(_PUBLISHED_ROUNDS):
         trial.update(fit, round_)
-        losses.append(np.square(trial.predict(held) - task.target[validation]).sum())
+        losses.append(
+            task.total(np.square(trial.predict(held) - task.target[validation]), validation)
+        )
         if round_ - np.argmin(losses) >= _PATIENCE:
             break
     model = xgb.train(parameters, matrix(task.train, screened[-1]), int(np.argmin(losses)) + 1)
