@@ -164,10 +164,10 @@ ridge = Ridge(alpha=-1)
     [
         (f"{ESTIMATE} --method mine.py", '"file.py:function"'),
         (f"{ESTIMATE} --method mine.py:rescales --set sd=1", "did you mean 'se'"),
-        (f"{ESTIMATE} --method mine.py:rescales --set se=null", "its standard error None"),
+        (f"{ESTIMATE} --method mine.py:rescales --set se=-1", "its standard error -1"),
         (f"{ESTIMATE} --method mine.py:raises", "mine.py, line 7: ZeroDivisionError"),
         (f"{ESTIMATE} --method mine.py:no_rng", "def no_rng(data, rng, ...)"),
-        (f"{ESTIMATE} --method mine.py:ridge", "not callable"),
+        (f"{ESTIMATE} --method mine.py:ridge", "callable"),
         (f"{ESTIMATE} --method dml-lasso --set learners=mine.py:ridge", "'alpha'"),
         (f"{CALIBRATE} --method mine.py:rescale", "did you mean 'rescales'"),
         ("simulate mine.py:raises", "n is required"),

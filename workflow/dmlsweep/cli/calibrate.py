@@ -3,15 +3,20 @@
 import re
 import shlex
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import yaml
 
 from dmlsweep import plugins
-from dmlsweep.cli import inputs, readout
+from dmlsweep.cli import inputs, table_facts
+from dmlsweep.cli.records import source
+from dmlsweep.core.data import Data, check_size
 from dmlsweep.core.parallel import one_library_thread
 from dmlsweep.designs import coded_table, fitted_truth
 from dmlsweep.errors import InputError
+from dmlsweep.tables.controls import MAX_LEVELS
 
 _TRUTHS = ["lasso", "boosting"]
 _METHODS = ["naive-ols", "double-selection", "dml-lasso", "dml-rf", "dsl", "dsl-plus", "oracle-ols"]
@@ -35,7 +40,8 @@ def run(arguments: Namespace) -> None:
         parameters = {"table": str(table_file), "truth": truth, "theta": arguments.theta or 0}
         plugins.design("calibrated", parameters)
 
-    data, _ = inputs.load(arguments)
+    table, _ = inputs.load(arguments)
+    data = _with_dummies(table)
     theta = arguments.theta
     if theta is None:
         with one_library_thread():
@@ -58,8 +64,25 @@ def run(arguments: Namespace) -> None:
     for path, content in contents.items():
         path.write_bytes(content)
     print(
-        f"{readout.describe(data)}\n\n"
+        f"{table_facts.describe(table)}\n\n"
         f"Wrote {study_file} and {table_file}, with a true effect of {theta:g}.\n"
         "Run it in a folder made by `dmlsweep init`:\n"
         f"  snakemake --cores all --configfile {shlex.quote(str(study_file))}"
     )
+
+
+def _with_dummies(data: Data) -> Data:
+    """The truth is fitted to the controls alone, so absorbed effects become controls again."""
+    if data.absorb is None:
+        return data
+    blocks, names = [data.x], list(data.names or ())
+    for name, codes in zip(source(data).absorbed, data.absorb.T, strict=True):
+        if (count := codes.max() + 1) > MAX_LEVELS:
+            raise InputError(
+                f"{name!r} has {count:,} levels, and calibrate takes {MAX_LEVELS:,}; "
+                "use a sample of them"
+            )
+        check_size(data.n, len(names) + count)
+        blocks.append(codes[:, None] == np.arange(count))
+        names += [f"{name}#{code + 1}" for code in range(count)]
+    return replace(data, x=np.hstack(blocks), names=tuple(names), absorb=None, source=None)

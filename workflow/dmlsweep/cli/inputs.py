@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from dmlsweep.core.data import Data
 from dmlsweep.errors import InputError
 from dmlsweep.sweep.study_file import read_value
 from dmlsweep.tables.files import read_table
+from dmlsweep.tables.frame import from_frame
 
 
 def settings(pairs: Iterable[str]) -> dict[str, Any]:
@@ -28,24 +30,14 @@ def settings(pairs: Iterable[str]) -> dict[str, Any]:
     return parsed
 
 
-def load(arguments: Namespace, **options: Any) -> tuple[Data, pd.Index]:
+def load(arguments: Namespace) -> tuple[Data, pd.Index]:
     """The coded table, and the number in the file of each of its rows."""
     expected = (arguments.outcome, arguments.treatment)
     frame = read_table(arguments.file, expected, arguments.sheet, arguments.encoding)
-    data = Data.from_frame(
-        frame,
-        *expected,
-        arguments.controls,
-        exclude=arguments.exclude or (),
-        categorical=arguments.categorical or (),
-        cluster=arguments.cluster,
-        treated=arguments.treated,
-        event=arguments.event,
-        missing=arguments.missing,
-        decimal=arguments.decimal,
-        **options,
-    )
-    return data, frame.index
+    # The table options have the names of from_frame's parameters.
+    known = signature(from_frame).parameters
+    given = {key: value for key, value in vars(arguments).items() if value is not None}
+    return from_frame(frame, **{key: given[key] for key in given.keys() & known}), frame.index
 
 
 def check_output(path: Path | None, suffixes: Collection[str], source: Path | None = None) -> None:

@@ -1,139 +1,180 @@
 """The results on one table, as text for a terminal."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from math import floor, log10
-from textwrap import fill
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from math import floor, isfinite, log10
+from typing import NamedTuple
 
-from dmlsweep.cli.records import Record, label, source
+from dmlsweep.cli import meanings
+from dmlsweep.cli.fitting import Result
+from dmlsweep.cli.records import confidence_set
+from dmlsweep.cli.table_facts import Line, describe, labelled, listed
 from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Estimate
+from dmlsweep.core.text import aligned
 
-_WIDTH = 100
-_MAX_NAMES = 200
-_HEADINGS = ("method", "estimate", "SE", "95% interval", "p-value", "rows")
-_SPLIT_HEADINGS = ("splits", "range of splits", "R2 of Y", "R2 of D", "RV")
-_KEY = (
-    "R2 is out of fold. RV, the robustness value, is the share of the unexplained variance of both "
-    "Y and D that an unobserved confounder must explain to bring the estimate to zero."
-)
+_SYMBOLS = {"outcome": "Y", "treatment": "D", "instrument": "Z"}
+# The extras of the overlap table: their headings and formats.
+_OVERLAP = {
+    "effective_treated": ("effective treated", ",.0f"),
+    "effective_untreated": ("effective untreated", ",.0f"),
+    "imbalance_before": ("imbalance before", ".2f"),
+    "imbalance_after": ("after", ".2f"),
+    "without_counterparts": ("without counterparts", ".1%"),
+}
+_SHOWN_ELSEWHERE = {*_OVERLAP, "first_stage_f", "groups_equal_p", "negative_weights"}
+_KEYS = {
+    "R2": "Out of fold: how much of Y and of D the controls predict.",
+    "RV": "The robustness value: the share of the unexplained variance of both Y and D that an "
+    "unobserved confounder must explain to bring the estimate to zero.",
+    "Overlap": "Effective sizes are the equally weighted rows that would be as precise. Imbalance "
+    "is the largest difference between the arms in a control's mean, in SDs, before and after "
+    "weighting. Rows without counterparts are unlike any row of the other arm.",
+}
 
 
-def text(data: Data, results: Sequence[Record]) -> str:
-    fitted = [record for record in results if "error" not in record]
-    cross_fitted = any(record["split_estimates"] for record in fitted)
-    places = _decimal_places(fitted)
-    rows = [_HEADINGS + _SPLIT_HEADINGS, *(_row(record, places) for record in fitted)]
-    table = _aligned([row if cross_fitted else row[: len(_HEADINGS)] for row in rows])
-    details = _labelled(line for record in fitted for line in _details(record))
-    parts = (describe(data), table, details, fill(_KEY, _WIDTH) * cross_fitted)
+class _Row(NamedTuple):
+    method: str
+    fit: Estimate
+
+    @property
+    def label(self) -> str:
+        return meanings.method_label(self.method, self.fit)
+
+    @property
+    def effect(self) -> str:
+        """In full, for a sentence."""
+        places = (self.fit.arm and f"arm {self.fit.arm}", self.fit.group and f"in {self.fit.group}")
+        return ", ".join(filter(None, (self.label, meanings.title(self.fit.estimand), *places)))
+
+
+Columns = dict[str, Callable[[Estimate], str | None]]
+
+
+def text(data: Data, results: Sequence[Result]) -> str:
+    rows = [_Row(result.method, fit) for result in results for fit in result.estimates]
+    fits = [row.fit for row in rows]
+    weighted = [row for row in rows if row.fit.extras.keys() & _OVERLAP.keys()]
+    needed = {
+        "R2": any(fit.r_squared for fit in fits),
+        "RV": any(fit.robustness_value is not None for fit in fits),
+        "Overlap": bool(weighted),
+    }
+    parts = (
+        describe(data),
+        _table(rows, _figures(data, fits), always=4),
+        labelled([*meanings.explained(data, fits), *_findings(rows), *_remarks(results)]),
+        _table(weighted, {name: _extra(key, form) for key, (name, form) in _OVERLAP.items()}),
+        labelled(dict.fromkeys(line for row in rows for line in _details(row))),
+        labelled((name, key) for name, key in _KEYS.items() if needed[name]),
+    )
     return "\n\n".join(filter(None, parts))
 
 
-def describe(data: Data) -> str:
-    """Which rows and columns were used, and how they were coded."""
-    return _labelled(_table_facts(data))
-
-
-def _table_facts(data: Data) -> Iterator[tuple[str, str]]:
-    table = source(data)
-    outcome, treatment = table.outcome, table.treatment
-    if levels := table.levels.get("outcome"):
-        outcome += f" (event: {levels[1]}; otherwise: {levels[0]})"
-    if levels := table.levels.get("treatment"):
-        treatment += f" (treated: {levels[1]}, in {data.d.sum():,.0f} rows; untreated: {levels[0]})"
-    yield "Outcome", outcome
-    yield "Treatment", treatment
-    controls = [
-        name if width == 1 else f"{name} ({width} levels)"
-        for name, width in zip(table.controls, table.widths, strict=True)
+def _table(rows: Sequence[_Row], figures: Columns, always: int = 0) -> str:
+    """But for the first few figures, a column in which no row has anything is left out."""
+    if not rows:
+        return ""
+    grouped = any(row.fit.group for row in rows)
+    names = {
+        "method": [row.label for row in rows],
+        "effect": [meanings.title(row.fit.estimand) for row in rows],
+        "arm": [row.fit.arm for row in rows],
+        "group": [row.fit.group or "(all)" * grouped for row in rows],
+    }
+    names = {heading: cells for heading, cells in names.items() if any(cells)}
+    numbers = {heading: [cell(row.fit) for row in rows] for heading, cell in figures.items()}
+    columns = [
+        [heading, *(cell or "-" for cell in cells)]
+        for place, (heading, cells) in enumerate((names | numbers).items())
+        if place < len(names) + always or any(cells)
     ]
-    yield f"Controls ({len(controls):,})", _listed(controls)
-    if table.left_out:
-        yield "Left out", _listed([f"{name} ({why})" for name, why in table.left_out.items()])
-    if data.clusters is not None:
-        yield "Clusters", f"{data.clusters.max() + 1:,}, by {table.cluster}"
-
-    rows = [f"{data.n:,} used"]
-    if table.without_outcome_or_treatment:
-        rows.append(f"{table.without_outcome_or_treatment:,} dropped without outcome or treatment")
-    if data.imputations:
-        rows.append(f"{table.incomplete_rows:,} of them imputed {data.imputations} times")
-    elif table.incomplete_rows:
-        rows.append(f"{table.incomplete_rows:,} dropped for a missing control")
-    yield "Rows", "; ".join(rows)
-    if table.missing:
-        yield "Missing", _listed([f"{name}: {count:,}" for name, count in table.missing.items()])
+    return aligned(list(zip(*columns, strict=True)), left=len(names))
 
 
-def _decimal_places(results: Sequence[Record]) -> int:
-    """Enough for three digits of the smallest standard error."""
-    smallest = min((record["se"] for record in results if record["se"]), default=1)
-    return max(0, 2 - floor(log10(smallest)))
+def _figures(data: Data, fits: Sequence[Estimate]) -> Columns:
+    form = _number_form(fits)
+
+    def stretch(lower: float, upper: float) -> str:
+        return f"{lower:{form}} to {upper:{form}}"
+
+    def splits(fit: Estimate) -> str | None:
+        values = fit.split_estimates
+        return stretch(min(values), max(values)) if len(values) > 1 else None
+
+    def rows(fit: Estimate) -> str:
+        names, codes = ((), data.d) if data.groups is None else data.group_levels
+        return f"{(codes == names.index(fit.group)).sum() if fit.group in names else data.n:,}"
+
+    return {
+        "estimate": lambda fit: _formatted(fit.estimate, form),
+        "SE": lambda fit: _formatted(fit.se, form),
+        f"{100 * fits[0].level:g}% interval": lambda fit: " or ".join(
+            stretch(*bounds) for bounds in confidence_set(fit)
+        ),
+        "p-value": lambda fit: _p_value(fit.p_value),
+        "rows": rows,
+        "first-stage F": _extra("first_stage_f", ",.1f"),
+        "splits": lambda fit: _formatted(len(fit.split_estimates) or None, "d"),
+        "range of splits": splits,
+        "R2 of Y": lambda fit: _formatted(fit.r_squared.get("outcome"), "z.2f"),
+        "R2 of D": lambda fit: _formatted(fit.r_squared.get("treatment"), "z.2f"),
+        "RV": lambda fit: _formatted(fit.robustness_value, ".1%"),
+    }
 
 
-def _row(record: Record, places: int) -> tuple[str, ...]:
-    def number(value: float | None) -> str:
-        return _formatted(value, f",.{places}f" if places <= 8 else ".3e")
-
-    splits, fit, p_value = record["split_estimates"], record["out_of_fold_r2"], record["p_value"]
-    return (
-        label(record),
-        number(record["estimate"]),
-        number(record["se"]),
-        f"{number(record['ci_lower'])} to {number(record['ci_upper'])}",
-        "<0.001" if p_value is not None and p_value < 0.001 else _formatted(p_value, ".3f"),
-        f"{record['n']:,}",
-        str(len(splits) or "-"),
-        f"{number(min(splits))} to {number(max(splits))}" if len(splits) > 1 else "-",
-        _formatted(fit.get("outcome"), "z.2f"),
-        _formatted(fit.get("treatment"), "z.2f"),
-        _formatted(record["robustness_value"], ".1%"),
-    )
+def _number_form(fits: Sequence[Estimate]) -> str:
+    """Enough places for three digits of the smallest standard error, or else of an estimate."""
+    sizes = [fit.se or abs(fit.estimate) / 10 for fit in fits]
+    places = max(0, 2 - floor(log10(min(filter(None, sizes), default=1))))
+    return f",.{places}f" if places <= 8 else ".3e"
 
 
-def _formatted(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, form)
+def _extra(name: str, form: str) -> Callable[[Estimate], str | None]:
+    return lambda fit: _formatted(fit.extras.get(name), form)
 
 
-def _details(record: Record) -> Iterator[tuple[str, str]]:
-    symbols = {"outcome": "Y", "treatment": "D"}
-    for nuisance, weights in record["weights"].items():
-        if len(weights) > 1 or record["method"] == "selected-dsl":
-            yield f"{label(record)}, weights for {symbols[nuisance]}", _by_weight(weights)
-    for nuisance, names in record["selected"].items():
-        yield f"{label(record)}, selected for {symbols[nuisance]}", _listed(names)
-    for failure in record["learner_failures"]:
-        yield f"{label(record)}, failed learner", failure
+def _formatted(value: float | None, form: str) -> str | None:
+    return None if value is None else format(value, form)
+
+
+def _p_value(value: float | None) -> str | None:
+    return "<0.001" if value is not None and value < 0.001 else _formatted(value, ".3f")
+
+
+def _findings(rows: Sequence[_Row]) -> Iterator[Line]:
+    for row in rows:
+        fit = row.fit
+        if "groups_equal_p" in fit.extras and fit.group is None:
+            p_value = _p_value(fit.extras["groups_equal_p"])
+            yield "Groups", f"{row.effect}: the test that all are equal has a p-value of {p_value}."
+        if "first_stage_f" in fit.extras and fit.ci is not None and fit.has_own_interval:
+            shape = "" if all(map(isfinite, fit.ci)) else " It is unbounded"
+            shape += " (two rays)" * bool(fit.gap) + ": the instrument is too weak." * bool(shape)
+            yield "Interval", f"{row.effect}: the Anderson-Rubin set, valid at any F.{shape}"
+        for warning in fit.warnings:
+            yield "Warning", f"{row.effect}: {warning}"
+
+
+def _remarks(results: Sequence[Result]) -> Iterator[Line]:
+    for result in results:
+        for remark in result.remarks:
+            yield "Not shown", f"{result.method}: {remark}"
+
+
+def _details(row: _Row) -> Iterator[Line]:
+    fit = row.fit
+    label = row.label if fit.estimand == "theta" else f"{row.label}, averages"
+    for nuisance, weights in fit.weights.items():
+        if len(weights) > 1 or row.method == "selected-dsl":
+            yield f"{label}, weights for {_SYMBOLS.get(nuisance, nuisance)}", _by_weight(weights)
+    for nuisance, names in fit.selected.items():
+        yield f"{label}, selected for {_SYMBOLS.get(nuisance, nuisance)}", listed(names)
+    for failure in fit.learner_failures:
+        yield f"{row.label}, failed learner", failure
+    if own := [name for name in fit.extras if name not in _SHOWN_ELSEWHERE]:
+        yield row.effect, ", ".join(f"{name} {float(fit.extras[name]):.4g}" for name in own)
 
 
 def _by_weight(weights: Mapping[str, float]) -> str:
     ranked = sorted(weights, key=lambda learner: -weights[learner])
     return ", ".join(f"{learner} {weights[learner]:.2f}" for learner in ranked)
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _MAX_NAMES
-    rest = f" and {more:,} more, which --json lists" if more > 0 else ""
-    return ", ".join(names[:_MAX_NAMES]) + rest or "none"
-
-
-def _labelled(lines: Iterable[tuple[str, str]]) -> str:
-    pairs = list(lines)
-    indent = 2 + max((len(name) for name, _ in pairs), default=0)
-    return "\n".join(
-        fill(
-            value,
-            max(_WIDTH, indent + 40),
-            initial_indent=name.ljust(indent),
-            subsequent_indent=" " * indent,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for name, value in pairs
-    )
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    )

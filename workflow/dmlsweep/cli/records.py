@@ -1,12 +1,15 @@
-"""Everything known about one method's result on a table, as plain values fit for JSON."""
+"""Everything known about the results on a table, as plain values fit for JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
-from dmlsweep.core.data import Data, Source
-from dmlsweep.core.estimate import Estimate
+from dmlsweep.cli.fitting import Result
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Estimate, Interval
+from dmlsweep.core.source import Source
 
 Record = dict[str, Any]
 _FIGURES = ("estimate", "se", "ci_lower", "ci_upper", "p_value")
@@ -17,34 +20,46 @@ def source(data: Data) -> Source:
     return data.source
 
 
-def of_fit(fit: Estimate, data: Data, about: Mapping[str, Any]) -> Record:
-    """`about` holds the method's name, and whatever else says how it was run."""
+def of_results(results: Sequence[Result], data: Data, seed: int, level: float) -> list[Record]:
+    """One for each method, score, estimand, arm and group, whether estimated or refused."""
+    shared = {"n": data.n, "level": level, "seed": seed, "version": version("dmlsweep")}
+    shared |= _of_table(data)
+    records = []
+    for result in results:
+        own = [_of_estimate(fit) for fit in result.estimates] + [
+            {**key._asdict(), **dict.fromkeys(_FIGURES), "error": reason}
+            for key, reason in result.refusals.items()
+        ]
+        options = _plain(result.options)
+        records += [{"method": result.method, **each, "options": options, **shared} for each in own]
+    return records
+
+
+def confidence_set(fit: Estimate) -> list[Interval]:
+    """No stretch without an interval, one as a rule, and two for two rays."""
+    if fit.ci is None:
+        return []
+    return [fit.ci] if fit.gap is None else [(fit.ci[0], fit.gap[0]), (fit.gap[1], fit.ci[1])]
+
+
+def _of_estimate(fit: Estimate) -> Record:
     figures = (fit.estimate, fit.se, *(fit.ci or (None, None)), fit.p_value)
-    return {
-        "method": about["method"],
-        **{key: _finite(value) for key, value in zip(_FIGURES, figures, strict=True)},
-        "n": data.n,
-        "score": fit.score,
-        "degrees_of_freedom": _finite(fit.degrees_of_freedom),
-        "robustness_value": _finite(fit.robustness_value),
-        "split_estimates": [float(value) for value in fit.split_estimates],
-        "out_of_fold_r2": {name: _finite(value) for name, value in fit.r_squared.items()},
-        "weights": fit.weights,
-        "selected": fit.selected,
-        "learner_failures": fit.learner_failures,
-        **about,
-        **_of_table(data),
-    }
-
-
-def of_refusal(error: Exception, data: Data, about: Mapping[str, Any]) -> Record:
-    return {**about, **dict.fromkeys(_FIGURES), "n": data.n, "error": str(error), **_of_table(data)}
-
-
-def label(record: Record) -> str:
-    """The method's name, with its score where that is not the usual one."""
-    usual = record.get("score", "none") in ("none", "partialling-out")
-    return record["method"] if usual else f"{record['method']} ({record['score']})"
+    return _plain(
+        {
+            **fit.key._asdict(),
+            **dict(zip(_FIGURES, figures, strict=True)),
+            "confidence_set": confidence_set(fit) or None,
+            "degrees_of_freedom": fit.degrees_of_freedom,
+            "extras": {name: float(value) for name, value in fit.extras.items()},
+            "warnings": fit.warnings,
+            "robustness_value": fit.robustness_value,
+            "split_estimates": fit.split_estimates,
+            "out_of_fold_r2": fit.r_squared,
+            "weights": fit.weights,
+            "selected": fit.selected,
+            "learner_failures": fit.learner_failures,
+        }
+    )
 
 
 def _of_table(data: Data) -> Record:
@@ -55,16 +70,31 @@ def _of_table(data: Data) -> Record:
         "treatment": table.treatment,
         "treated": high.get("treatment"),
         "event": high.get("outcome"),
+        "baseline": data.arms and data.arms[0],
         "controls": table.controls,
         "left_out": table.left_out,
+        "absorbed": table.absorbed,
+        "instruments": table.instruments,
+        "sample_weights": table.weights,
+        "by": table.by,
         "cluster": table.cluster,
         "clusters": None if data.clusters is None else int(data.clusters.max()) + 1,
         "rows_without_outcome_or_treatment": table.without_outcome_or_treatment,
+        "rows_with_zero_weight": table.zero_weight_rows,
         "incomplete_rows": table.incomplete_rows,
         "missing": table.missing,
+        "coded_missing": table.coded_missing,
         "imputations": data.imputations,
+        "notes": table.notes,
     }
 
 
-def _finite(value: float | None) -> float | None:
-    return float(value) if value is not None and np.isfinite(value) else None
+def _plain(value: Any) -> Any:
+    """JSON has neither infinities nor NaN, so they become null."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not np.isfinite(value) else value

@@ -2,9 +2,11 @@
 
 import argparse
 import csv
+import re
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -15,10 +17,30 @@ def register(commands: argparse._SubParsersAction) -> None:
     )
 
 
+class _Once(argparse.Action):
+    """argparse would let a second `--cluster` replace the first without a word."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        parsed: argparse.Namespace,
+        value: Any,
+        flag: str | None = None,
+    ) -> None:
+        given = vars(parsed).setdefault("given_once", set())
+        if self.dest in given:
+            raise argparse.ArgumentError(self, "takes one value, but is given more than once")
+        given.add(self.dest)
+        setattr(parsed, self.dest, value)
+
+
 def _command(
     commands: argparse._SubParsersAction, name: str, summary: str
 ) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+    parser.register("action", None, _Once)
+    # So that "-99,999" is a value, as it is from Python 3.14 on, and no unknown option.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
     parser.set_defaults(run=lambda parsed: import_module(f"dmlsweep.cli.{name}").run(parsed))
     return parser
 
@@ -32,6 +54,15 @@ def _estimate(parser: argparse.ArgumentParser) -> None:
     )
     table.add_argument("--imputations", type=int, default=20, metavar="N", help="default: 20")
 
+    effect = parser.add_argument_group("effect")
+    _names(effect, "--estimand", "theta (the default), ate, att, sample-att or late", "E")
+    _names(effect, "--absorb", "fixed effects, such as a panel's unit and period")
+    _names(effect, "--instruments", "columns that act on the outcome through the treatment alone")
+    effect.add_argument("--weights", metavar="W", help="the column of sample weights")
+    effect.add_argument("--by", metavar="G", help="also estimate the effect in each level of G")
+    effect.add_argument("--baseline", metavar="LEVEL", help="set each other arm against this one")
+    effect.add_argument("--level", type=_share, default=0.95, help="of intervals (default: 0.95)")
+
     fit = parser.add_argument_group("estimation")
     _names(fit, "--method", "one or more, such as dml-rf or mine.py:fit (default: dsl-plus)", "M")
     _settings(fit, "options such as folds=2 pooling=average, for each method that has them")
@@ -42,8 +73,10 @@ def _estimate(parser: argparse.ArgumentParser) -> None:
     fit.add_argument("--threads", type=_whole(1), metavar="N", help="default: all granted cores")
 
     output = parser.add_argument_group("output")
-    output.add_argument("--json", action="store_true", help="print one object per method")
-    output.add_argument("--plot", type=Path, metavar="FILE", help="forest plot: .png, .pdf, .svg")
+    output.add_argument("--json", action="store_true", help="print one object per estimate")
+    output.add_argument(
+        "--plot", type=Path, metavar="FILE", help="intervals and propensities: .png, .pdf, .svg"
+    )
     output.add_argument(
         "--residuals", type=Path, metavar="FILE", help="out-of-fold residuals by input row"
     )
@@ -85,7 +118,7 @@ def _calibrate(parser: argparse.ArgumentParser) -> None:
 
 
 def _table_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    parser.add_argument("file", type=Path, help="a CSV, TSV, xlsx, Parquet or Stata file")
+    parser.add_argument("file", type=Path, help="a text, xlsx, Parquet, Stata, SPSS or SAS file")
     table = parser.add_argument_group("table")
     table.add_argument("--outcome", required=True, metavar="Y", help="the outcome's column")
     table.add_argument("--treatment", required=True, metavar="D", help="the treatment's column")
@@ -95,6 +128,7 @@ def _table_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup
     table.add_argument("--cluster", metavar="C", help="the column that groups dependent rows")
     table.add_argument("--treated", metavar="LEVEL", help="of a two-valued treatment")
     table.add_argument("--event", metavar="LEVEL", help="of a two-valued outcome")
+    _names(table, "--missing-codes", "values that mean missing, such as 999,-99", "CODES")
     table.add_argument("--sheet", metavar="NAME", help="default: the one with these columns")
     table.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="'.' or ','")
     table.add_argument("--encoding", metavar="NAME", help="if not Unicode or Western European")
@@ -121,3 +155,9 @@ def _whole(least: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _share(text: str) -> float:
+    if not re.fullmatch(r"0?\.\d*[1-9]\d*", text):
+        raise argparse.ArgumentTypeError(f"expected a share such as 0.95, not {text!r}")
+    return float(text)

@@ -18,10 +18,22 @@ class Source:
     # The positions in the table of the rows used.
     rows: np.ndarray = field(repr=False)
     without_outcome_or_treatment: int
-    # Missing values by control, among the rows that have an outcome and a treatment.
+    # Missing values by column, among the rows that have an outcome and a treatment.
     missing: dict[str, int]
     incomplete_rows: int
     # The levels coded 0 and 1, for the "treatment" and the "outcome" where they were recoded.
     levels: dict[str, tuple[str, str]]
     # Why each of these columns is not a control.
     left_out: dict[str, str]
+    # The columns behind Data's `absorb`, `instruments`, `sample_weight` and `groups`.
+    absorbed: tuple[str, ...] = ()
+    instruments: tuple[str, ...] = ()
+    weights: str | None = None
+    by: str | None = None
+    zero_weight_rows: int = 0
+    # Incomplete rows that were dropped, which under imputation are not all of them.
+    dropped_rows: int = 0
+    # How many cells of each column held one of the codes for a missing value.
+    coded_missing: dict[str, int] = field(default_factory=dict)
+    # Readings of the table that were not asked for, and that its owner should know of.
+    notes: tuple[str, ...] = ()

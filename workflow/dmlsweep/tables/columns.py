@@ -5,6 +5,7 @@ import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Number
+from string import ascii_letters
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,9 @@ from dmlsweep.errors import InputError
 
 # These mark a missing value anywhere. "None" can be a category, so only among numbers.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", ".")
-_MISSING_NUMBER = (*MISSING, "na", "Na", "None", "?")
+# Stata and SAS tell kinds of missing value apart as .a to .z.
+_KINDS = tuple(f".{letter}" for letter in ascii_letters + "_")
+_MISSING_NUMBER = (*MISSING, *_KINDS, "na", "Na", "None", "?")
 _THOUSANDS = {".": "[, \u00a0\u202f']", ",": "[. \u00a0\u202f']"}
 _NUMBER = {
     mark: rf"[+-]?(([0-9]+|[1-9][0-9]{{0,2}}({thousands}[0-9]{{3}})+)([{mark}][0-9]*)?"
@@ -25,8 +28,10 @@ _YES = {"yes", "y", "true", "t", "treated", "treatment", "treat", "exposed", "in
 _YES |= {"active", "ja", "oui", "sí", "si", "sim", "wahr", "vrai", "on", "with", "eligible"}
 _NO = {"no", "n", "false", "f", "control", "untreated", "unexposed", "placebo", "none", "nein"}
 _NO |= {"non", "não", "falsch", "faux", "off", "without", "ineligible", "comparison"}
+_NO |= {"usual care", "standard care", "standard", "sham", "waitlist", "never", "baseline"}
+_NEGATION = r"(un|in|im|ir|il|dis|non|not|no|never|without)[ _-]?"
 # Text that starts with a digit and has more values than this is a quantity, not a set of bands.
-_MAX_BANDS = 20
+MAX_BANDS = 20
 
 
 def tidy(label: object) -> str:
@@ -53,11 +58,15 @@ class Categories:
 
     def positive(self) -> int:
         """Which of two levels means yes: by its word, or else the later one."""
-        first, second = (
-            (word in _YES) - (word in _NO or word.startswith(("no ", "not ", "non-", "control")))
-            for word in map(str.casefold, self.levels)
-        )
-        return int(second >= first)
+        first, second = map(str.casefold, self.levels)
+        return int(_affirms(second, first) >= _affirms(first, second))
+
+
+def _affirms(word: str, other: str) -> int:
+    """1 for a word that means yes, and −1 for one that means no or negates the `other`."""
+    negates = re.fullmatch(_NEGATION + re.escape(other), word) is not None
+    starts = re.match(r"(no|not|non|never|without)[ _-]|control|placebo", word) is not None
+    return (word in _YES) - (word in _NO or negates or starts)
 
 
 Column = np.ndarray | Categories
@@ -89,6 +98,12 @@ def categories(cells: pd.Series, declared: bool) -> Categories:
     position = {level: code for code, level in enumerate(levels)}
     recoded = np.array([*(position.get(label, -1) for label in labels), -1])
     return Categories(recoded[codes], tuple(levels))
+
+
+def numbered(cells: pd.Series) -> Categories:
+    """Numbers as levels, in their order."""
+    codes, distinct = pd.factorize(cells, sort=True)
+    return Categories(codes, tuple(map(tidy, distinct.tolist())))
 
 
 def _refuse_respellings(name: object, levels: list[str]) -> None:
@@ -126,7 +141,7 @@ class Reader:
             return cells.to_numpy(float, na_value=np.nan)
         if cells.dtype.kind in "mM":
             return _days(cells)
-        text = _text(cells)
+        text = as_text(cells)
         given = ~text.isin(_MISSING_NUMBER).to_numpy()
         # A number in a cell of its own type has no decimal mark to interpret.
         numbers = _typed_numbers(cells)
@@ -167,14 +182,14 @@ class Reader:
         found: set[str] = set()
         for _, cells in self._frame.items():
             if cells.dtype.kind == "O":
-                text = _text(cells)
+                text = as_text(cells)
                 text = text[~text.isin(_MISSING_NUMBER) & np.isnan(_typed_numbers(cells))]
                 fit = [mark for mark, form in _NUMBER.items() if text.str.fullmatch(form).all()]
                 found.update(fit if len(fit) == 1 else ())
         return found.pop() if len(found) == 1 else None
 
 
-def _text(cells: pd.Series) -> pd.Series:
+def as_text(cells: pd.Series) -> pd.Series:
     return cells.astype("string[pyarrow]").fillna("").str.strip().str.replace("−", "-")
 
 
@@ -220,7 +235,7 @@ def _stray(text: pd.Series, readable: np.ndarray) -> InputError:
 
 def _refuse_quantities(name: object, levels: tuple[str, ...]) -> None:
     quantities = [level for level in levels if re.match(r"[^\w\s]? ?\d|\w{3,9} \d+, \d{4}", level)]
-    if len(quantities) > max(_MAX_BANDS, len(levels) / 2):
+    if len(quantities) > max(MAX_BANDS, len(levels) / 2):
         raise InputError(
             f"column {name!r} has {len(levels):,} different values such as {quantities[0][:60]!r}. "
             "Write numbers without units and dates as 2024-01-31, leave out an identifier, "

@@ -1,0 +1,113 @@
+"""Fit one method to a table, and keep whatever of its result can be had."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from threading import Lock
+
+import numpy as np
+from tqdm import tqdm
+
+from dmlsweep import plugins
+from dmlsweep.cli import inputs
+from dmlsweep.cli.method_options import Options, with_estimands
+from dmlsweep.core import parallel
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimate import Estimate, Key
+from dmlsweep.errors import InputError
+from dmlsweep.estimators.fit import NotIdentifiedError, fit
+
+
+@dataclass(frozen=True)
+class Result:
+    method: str
+    # As they were resolved, with the defaults filled in.
+    options: Options
+    estimates: list[Estimate] = field(default_factory=list)
+    # Why each effect that was asked for has no estimate.
+    refusals: dict[Key, str] = field(default_factory=dict)
+    # Why an effect that is usually shown unasked is not.
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(_placed(*refusal) for refusal in self.refusals.items()))
+
+
+@dataclass(frozen=True)
+class Fitter:
+    data: Data
+    seed: int
+    level: float
+
+    def result(self, name: str, options: Options, estimands: Sequence[str] = ()) -> Result:
+        """A refusal is part of the result, so that it does not cost other methods theirs."""
+        result = Result(name, plugins.method(name, options).options)
+        planned = [Key(estimand=estimand) for estimand in estimands or ["theta"]]
+        learners = [each for value in options.values() for each in _flat(value)]
+        try:
+            method = plugins.method(name, with_estimands(name, options, estimands))
+            result = replace(result, options=method.options)
+            steps = max(method.splits, 1) * max(self.data.imputations, 1)
+            with _progress(name, steps), inputs.plain_plugin_errors(name, *learners):
+                estimates = fit(method, self.data, np.random.default_rng(self.seed), self.level)
+        except NotIdentifiedError as error:
+            return replace(result, estimates=error.identified, refusals=error.reasons)
+        except InputError as error:
+            return replace(result, refusals=dict.fromkeys(planned, str(error)))
+        if not estimands:
+            return replace(result, estimates=estimates)
+        given = dict.fromkeys(each.estimand for each in estimates)
+        reason = f"it estimates only {', '.join(given)}"
+        return replace(
+            result,
+            estimates=[each for each in estimates if each.estimand in estimands],
+            refusals={key: reason for key in planned if key.estimand not in given},
+        )
+
+    def with_averages(self, name: str, options: Options) -> Result:
+        """θ, with the ATE and the ATT where they can be had. Their failure never costs θ."""
+        averages = [each for each in ("ate", "att") if self._supports(name, options, each)]
+        if not averages:
+            return self.result(name, options)
+        try:
+            result = self.result(name, options, ["theta", *averages])
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+        else:
+            reasons = result.reasons
+            if all(key.estimand != "theta" for key in result.refusals):
+                return replace(result, refusals={}, remarks=reasons)
+            cause = reasons[0]
+        remark = f"{' and '.join(averages)} could not be estimated: {cause}"
+        return replace(self.result(name, options), remarks=(remark,))
+
+    def _supports(self, name: str, options: Options, estimand: str) -> bool:
+        try:
+            plugins.method(name, options | {"estimand": ["theta", estimand]}).check(self.data)
+        except InputError:
+            return False
+        return True
+
+
+def _placed(key: Key, reason: str) -> str:
+    places = [f"{kind} {name!r}" for kind in ("arm", "group") if (name := getattr(key, kind))]
+    return f"{' in '.join(places)}: {reason}" if places else reason
+
+
+def _flat(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+@contextmanager
+def _progress(label: str, steps: int) -> Iterator[None]:
+    """A bar on standard error, if that is a terminal."""
+    lock = Lock()
+
+    def advance() -> None:
+        with lock:
+            bar.update()
+
+    bar = tqdm(total=steps, desc=label, unit="split", leave=False, disable=None)
+    with bar, parallel.on_step(advance):
+        yield

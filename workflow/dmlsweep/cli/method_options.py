@@ -1,0 +1,67 @@
+"""Share the options of one command out among its methods."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dmlsweep import estimators, plugins
+from dmlsweep.core.data import Data
+from dmlsweep.errors import InputError
+
+Options = dict[str, Any]
+_OWN_FLAGS = ("seed", "threads", "method")
+
+
+def shared_out(names: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Options]:
+    """Each setting goes to the built-in methods that use it, or else to the plug-ins."""
+    if flags := [key for key in settings if key in _OWN_FLAGS]:
+        raise InputError(f"give {flags[0]} as --{flags[0]}, not with --set")
+    own = list(filter(plugins.is_reference, names))
+    for name in names:
+        if name not in own:
+            plugins.check("method", name, {})
+    plan = {name: {} if name in own else plugins.used_options(name, settings) for name in names}
+    # Asking a method that draws no split to repeat it is harmless.
+    used = {key for options in plan.values() for key in options} | (set() if own else {"repeats"})
+    for key in [key for key in settings if key not in used]:
+        # A method that has the option can say best why it has no use for it.
+        knowing = [name for name in names if name not in own and _has(name, key)]
+        for name in own or knowing or names:
+            plan[name][key] = settings[key]
+    for name, options in plan.items():
+        plugins.check("method", name, options)
+        plugins.method(name, options)
+    return plan
+
+
+def with_repeats(name: str, options: Options, given: int | None, data: Data) -> Options:
+    if not _has(name, "repeats"):
+        return options
+    return {"repeats": default_repeats(data)} | options | ({"repeats": given} if given else {})
+
+
+def default_repeats(data: Data) -> int:
+    """The split matters less the more rows there are. Each imputation has a split of its own."""
+    if data.imputations:
+        return 1
+    values = data.n * max(data.p, 10)
+    return 10 if values <= 50_000 else 4 if values <= 1_000_000 else 2
+
+
+def with_estimands(name: str, options: Options, estimands: Sequence[str]) -> Options:
+    """A plug-in that takes no estimand may still return the ones that were asked for."""
+    if not estimands:
+        return options
+    asking = options | {"estimand": estimands[0] if len(estimands) == 1 else list(estimands)}
+    try:
+        plugins.check("method", name, asking)
+    except InputError:
+        return options
+    return asking
+
+
+def may_have_residuals(name: str) -> bool:
+    return plugins.is_reference(name) or _has(name, "folds")
+
+
+def _has(name: str, key: str) -> bool:
+    return name in estimators.METHODS and key in estimators.METHODS[name].options.model_fields
