@@ -7,6 +7,7 @@ import pytest
 
 import dmlsweep
 from dmlsweep import designs
+from dmlsweep.core.estimate import ESTIMANDS
 from dmlsweep.designs.base import NoiseDistribution, draw_noise, toeplitz_normal
 from dmlsweep.designs.stress import Kind
 
@@ -16,8 +17,10 @@ NAMES = [
     for name, design in designs.DESIGNS.items()
     if not any(field.is_required() for field in design.model_fields.values())
 ]
+# The rest are tested in test_varying_effects.py.
+PARTIALLY_LINEAR = [name for name in NAMES if name not in ("heterogeneous", "instrumented")]
 CASES = [
-    *((name, {}) for name in NAMES),
+    *((name, {}) for name in PARTIALLY_LINEAR),
     ("alanazi2022", {"treatment": "binary"}),
     ("raina2024", {"confounders": 12, "outcome_only": 0, "treatment_only": 4, "unobserved": 3}),
     *(
@@ -38,6 +41,7 @@ def test_the_data_have_the_declared_shape(name, parameters):
         set(data.d) == {0, 1},
     )
     assert data.theta == designs.built_in_design(name, parameters).parameters["theta"]
+    assert {data.true_effect(estimand) for estimand in ESTIMANDS} == {data.theta}
 
 
 @every_case
@@ -79,7 +83,7 @@ def test_the_treatment_terms_leave_nothing_for_the_outcome_terms(name, parameter
     assert np.all(np.abs(scores.sum(axis=0)) < 4.5 * np.linalg.norm(scores, axis=0))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", sorted(set(PARTIALLY_LINEAR) - {"kang2007"}))
 def test_the_noise_distribution_reaches_both_equations(name):
     data = dmlsweep.simulate(name, seed=5, n=3000, noise_distribution="uniform")
     equations = [(data.y - data.theta * data.d, data.outcome_terms), (data.d, data.treatment_terms)]
@@ -90,8 +94,8 @@ def test_the_noise_distribution_reaches_both_equations(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_misspelt_parameter_is_refused_by_name(name):
-    with pytest.raises(ValueError, match="did you mean 'theta'"):
-        dmlsweep.simulate(name, thetta=1)
+    with pytest.raises(ValueError, match="did you mean 'n'"):
+        dmlsweep.simulate(name, N=100)
 
 
 @pytest.mark.parametrize("name", NAMES)

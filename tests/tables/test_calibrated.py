@@ -1,11 +1,12 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import dmlsweep
-from dmlsweep import Data, InputError, designs
+from dmlsweep import Data, InputError, designs, learners
 from dmlsweep.designs import coded_table, fitted_truth
 
 
@@ -94,3 +95,44 @@ def test_a_raw_table_points_to_the_command(tmp_path):
     (path := tmp_path / "table.csv").write_text("y,d\n1,2\n")
     with pytest.raises(InputError, match="dmlsweep calibrate"):
         dmlsweep.simulate("calibrated", table=str(path), truth="lasso")
+
+
+def test_weights_and_groups_are_carried_and_every_estimand_has_its_truth(save):
+    weights, groups = np.linspace(1, 2, 300), np.array(["north", "south"] * 150, dtype=object)
+    real = replace(real_table("d"), sample_weight=weights, groups=groups)
+    data = dmlsweep.simulate("calibrated", table=save(real), truth="ols", theta=0.3, n=100, seed=1)
+    rows = np.searchsorted(weights, data.sample_weight)
+    np.testing.assert_array_equal(data.x, real.x[rows])
+    assert list(data.groups) == list(groups[rows])
+    assert data.theta == data.true_effect("att") == data.true_effect("ate", None, "south") == 0.3
+
+
+@pytest.mark.parametrize(
+    ("given", "named"),
+    [
+        ({"absorb": np.arange(300) % 7}, "absorbed fixed effects"),
+        ({"instruments": np.arange(300.0)}, "instruments"),
+        ({"d": np.arange(300) % 3, "baseline": 0}, "several arms"),
+    ],
+)
+def test_what_cannot_be_imitated_is_refused_by_name(given, named):
+    with pytest.raises(InputError, match=named):
+        coded_table.encode(replace(real_table(), **given))
+
+
+def test_a_plain_table_keeps_the_bytes_of_format_1(tmp_path):
+    real, path = real_table(), tmp_path / "old.npz"
+    names, none = np.array(["x1", "x2", "x3", "x4"]), np.empty(0, int)
+    arrays = {"y": real.y, "d": real.d, "x": real.x, "names": names, "clusters": none}
+    np.savez(path, format=1, shape=(300, 4, False), **arrays)
+    assert coded_table.encode(coded_table.read(path)) == path.read_bytes()
+
+
+def test_the_revision_follows_its_own_learner_alone(monkeypatch):
+    def revision(truth):
+        return designs.built_in_design("calibrated", {"table": "t.npz", "truth": truth}).revisions
+
+    before, knn = [revision("knn"), revision("lasso")], learners.LEARNERS["knn"]
+    monkeypatch.setitem(learners.LEARNERS, "knn", knn._replace(revision=knn.revision + 1))
+    assert revision("knn") != before[0]
+    assert revision("lasso") == before[1]

@@ -1,11 +1,12 @@
 """What every built-in design provides."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from dmlsweep.core.data import Data
+from dmlsweep.core.data import Data, Truths
 from dmlsweep.core.estimate import ESTIMANDS
 from dmlsweep.core.logistic import expit
 from dmlsweep.core.options import Options
@@ -30,6 +31,10 @@ class Drawable(Protocol):
     def revisions(self) -> dict[str, int]:
         """The revision of each piece of built-in code that it runs."""
 
+    @property
+    def available(self) -> int | None:
+        """How many data sets it has, if they are not drawn afresh."""
+
     def shape(self) -> Shape | None:
         """The size of its data, if that is known without drawing any."""
 
@@ -41,6 +46,8 @@ class Design(Options):
 
     # Part of every cell's hash: raise it whenever the numbers drawn change.
     revision: ClassVar[int] = 1
+    # The parameters that name a file or a folder, which counts by its content.
+    files: ClassVar[tuple[str, ...]] = ()
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -49,6 +56,10 @@ class Design(Options):
     @property
     def revisions(self) -> dict[str, int]:
         return {"design": self.revision}
+
+    @property
+    def available(self) -> int | None:
+        return None
 
     def replicate(self, rng: np.random.Generator, replication: int) -> Data:
         return self.draw(rng)
@@ -97,6 +108,28 @@ def draw_noise(rng: np.random.Generator, n: int, distribution: NoiseDistribution
             return rng.uniform(-np.sqrt(3), np.sqrt(3), n)
 
 
+def one_effect(theta: float, groups: Iterable[str] = ()) -> Truths:
+    """One effect for all rows is every average of it too."""
+    return {(estimand, None, group): theta for estimand in ESTIMANDS for group in (None, *groups)}
+
+
+def cluster_labels(n: int, size: int) -> np.ndarray | None:
+    return np.arange(n) // size if size > 1 else None
+
+
+def alike_within(
+    rng: np.random.Generator, values: np.ndarray, clusters: np.ndarray | None
+) -> np.ndarray:
+    """Independent draws, made to correlate within a cluster without changing their law.
+
+    Each takes, by chance, the value of its cluster's first row.
+    """
+    if clusters is None:
+        return values
+    shared = values[np.searchsorted(clusters, clusters)]
+    return np.where(rng.random(values.shape) < np.sqrt(0.5), shared, values)
+
+
 def partially_linear(
     rng: np.random.Generator,
     x: np.ndarray,
@@ -121,8 +154,7 @@ def partially_linear(
         d = m.values() + treatment_scale * draw_noise(rng, n, distribution)
         treatment_terms = m.terms
     y = theta * d + g.values() + outcome_scale * draw_noise(rng, n, distribution)
-    # One effect for all rows is every average of it too.
-    truth = dict.fromkeys(ESTIMANDS, theta)
+    truth = one_effect(theta)
     return Data(y, d, x, truth=truth, outcome_terms=g.terms, treatment_terms=treatment_terms)
 
 

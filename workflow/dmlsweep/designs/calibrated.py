@@ -10,13 +10,11 @@ from dmlsweep import learners
 from dmlsweep.core.data import Data
 from dmlsweep.core.options import Number, Whole
 from dmlsweep.designs import coded_table
-from dmlsweep.designs.base import Design, Shape
+from dmlsweep.designs.base import Design, Shape, one_effect
 from dmlsweep.errors import InputError
 
 
 class Calibrated(Design):
-    # The truth is a learner's fit, so it changes whenever a learner does.
-    revision: ClassVar[int] = 1 + sum(each.revision - 1 for each in learners.LEARNERS.values())
     files: ClassVar[tuple[str, ...]] = ("table",)
 
     # As written by `dmlsweep calibrate`.
@@ -26,6 +24,12 @@ class Calibrated(Design):
     theta: Number = 0.0
     # How many of the table's rows each replication draws. None takes them all.
     n: Whole | None = Field(None, ge=20)
+
+    @property
+    def revisions(self) -> dict[str, int]:
+        # The truth is a learner's fit, so it changes whenever that learner does.
+        changes = sum(revision - 1 for revision in learners.revisions([self.truth]).values())
+        return {"design": self.revision + changes}
 
     def shape(self) -> Shape:
         whole = coded_table.shape(Path(self.table))
@@ -41,14 +45,12 @@ class Calibrated(Design):
         y, d, g = truth.draw(rng, self.theta)
         real = truth.real
         # Without replacement: a repeated row would sit in both a training and a test fold.
-        rows = slice(None) if n == real.n else np.sort(rng.choice(real.n, n, replace=False))
-        return Data(
-            y[rows],
-            d[rows],
-            real.x[rows],
-            self.theta,
-            real.names,
-            None if real.clusters is None else real.clusters[rows],
+        rows: Any = np.sort(rng.choice(real.n, n, replace=False)) if n < real.n else slice(None)
+        return real.at(
+            rows,
+            y=y[rows],
+            d=d[rows],
+            truth=one_effect(self.theta, () if real.groups is None else real.group_levels[0]),
             outcome_terms=_as_terms(g[rows]),
             treatment_terms=_as_terms(truth.m[rows]),
         )

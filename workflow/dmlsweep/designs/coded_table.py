@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -14,21 +15,45 @@ from dmlsweep.designs.base import Shape
 from dmlsweep.errors import InputError
 
 SUFFIX = ".npz"
-_FORMAT = 1
+# A table without weights or groups is still written as format 1, and so keeps its cells.
+_FORMAT = 2
+_CARRIED = ("sample_weight", "groups")
+_REFUSED = {
+    "absorb": "absorbed fixed effects",
+    "instruments": "instruments",
+    "arms": "several arms",
+}
+
+
+def check(data: Data) -> None:
+    """Refuse what the simulated tables would lack, and so could say nothing about."""
+    for field, feature in _REFUSED.items():
+        if getattr(data, field) is not None:
+            raise InputError(f"calibrated cannot imitate a table with {feature}")
+    if data.imputations:
+        raise InputError("calibrated cannot imitate a table with missing values; drop those rows")
 
 
 def encode(data: Data) -> bytes:
     """The same table always gives the same bytes, and so the same cells."""
+    check(data)
+    further: dict[str, Any] = {}
+    if data.sample_weight is not None:
+        further["sample_weight"] = data.sample_weight
+    if data.groups is not None:
+        names, codes = data.group_levels
+        further["groups"] = np.array(names, dtype=str)[codes]
     content = BytesIO()
     np.savez(
         content,
-        format=_FORMAT,
+        format=_FORMAT if further else 1,
         shape=(data.n, data.p, is_two_valued(data.d)),
         y=data.y,
         d=data.d,
         x=data.x,
         names=np.array([data.control_name(j) for j in range(data.p)], dtype=str),
         clusters=np.empty(0, int) if data.clusters is None else data.clusters,
+        **further,
     )
     return content.getvalue()
 
@@ -48,6 +73,7 @@ def read(path: Path) -> Data:
             table["x"],
             names=tuple(table["names"]),
             clusters=clusters if len(clusters) else None,
+            **{name: table[name] for name in _CARRIED if name in table},
         )
 
 

@@ -68,6 +68,7 @@ def fit(real: Data, learner: str) -> Truth:
     A fit to the table itself would remember each row's errors, as confounding that no estimator
     can learn. The out-of-fold predictions do not, but they are no function of the controls alone.
     """
+    coded_table.check(real)
     controls, groups = Controls.standardised(real.x), _groups(real)
     order = np.random.default_rng(0).permutation(groups.max() + 1)
     folds, everyone = (order % _FOLDS)[groups], np.arange(real.n)

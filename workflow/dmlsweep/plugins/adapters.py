@@ -33,6 +33,8 @@ class PluginMethod(Method):
 
 
 class PluginDesign:
+    available = None
+
     def __init__(self, name: str, parameters: Mapping[str, Any]) -> None:
         self.name, self.parameters = name, dict(parameters)
         self.revisions: dict[str, int] = {}
