@@ -4,13 +4,16 @@ After raising a revision, record the new numbers with `python tests/estimators/t
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
 
 import dmlsweep
 from dmlsweep import designs, estimators, plugins
+from dmlsweep.designs import coded_table
 from dmlsweep.sweep.cell import code_revisions
 
 RECORD = Path(__file__).with_name("golden.json")
@@ -46,13 +49,44 @@ CASES |= {
     f"stress, {kind}": ("stress", {"kind": kind}, "oracle-ols", {})
     for kind in designs.DESIGNS["stress"].model_fields["kind"].annotation.__args__
 }
+CASES |= {
+    f"{method}, selecting": ("belloni2011", {"n": 400}, method, {})
+    for method in ("lasso", "post-lasso", "indirect-post-lasso", "double-selection", "dml-rlasso")
+}
+CASES |= {
+    f"calibrated, {truth}": ("calibrated", {"truth": truth, "theta": 1}, "naive-ols", {})
+    for truth in ("lasso", "boosting")
+}
+ROWS = np.arange(SMALL["n"])
+# What a case adds to its design's data, and the estimands that it then asks for.
+FEATURES = {
+    "clusters": ({"clusters": ROWS // 6}, "theta"),
+    "averages": ({}, ["ate", "sample-att"]),
+    "panel": ({"clusters": ROWS // 6, "absorb": np.c_[ROWS // 12, ROWS % 3]}, ["theta", "att"]),
+    "weights and groups": ({"sample_weight": 1 + ROWS % 3, "groups": ROWS % 2}, ["theta", "att"]),
+}
+CASES |= {
+    f"{method}: {feature}": ("alanazi2022", BINARY | {"p": 5}, method, {"estimand": estimand})
+    for method in ("naive-ols", "dml-lasso", "dsl-plus")
+    for feature, (_, estimand) in FEATURES.items()
+}
 
 
 def outcome(name):
     design, parameters, method, options = CASES[name]
-    fit = dmlsweep.estimate(dmlsweep.simulate(design, seed=5, **parameters), method, **options)
+    with TemporaryDirectory() as folder:
+        if design == "calibrated":
+            table = Path(folder, "table.npz")
+            table.write_bytes(coded_table.encode(dmlsweep.simulate("raina2024", seed=1)))
+            parameters = parameters | {"table": str(table)}
+        data = dmlsweep.simulate(design, seed=5, **parameters)
+    data = replace(data, **FEATURES.get(name.partition(": ")[2], [{}])[0])
+    fit = dmlsweep.estimate(data, method, **options)
+    assert any(fit.selected.values()) or "selecting" not in name or method == "dml-rlasso"
+    numbers = [value for each in (fit, *fit.others) for value in (each.estimate, each.se)]
+    numbers += fit.ci if data.clusters is not None else ()
     revisions = code_revisions(plugins.design(design, parameters), plugins.method(method, options))
-    return {"revisions": revisions, "numbers": [round(fit.estimate, 6), round(fit.se, 6)]}
+    return {"revisions": revisions, "numbers": [round(value, 6) for value in numbers]}
 
 
 def same_numbers(first, second):

@@ -161,7 +161,7 @@ class Estimate:
                 raise InputError(f"{name} must be two numbers, the lower first, not {bounds!r}")
         if self.gap is not None and not self.has_own_interval:
             raise InputError("a gap needs the ci that it lies in")
-        for name, text in self.key._asdict().items():
+        for name, text in zip(Key._fields, self.key, strict=True):
             if not (isinstance(text, str) and text) and (text, name) not in _UNNAMED:
                 raise InputError(f"{name} must be some text, not {text!r}")
         if not isinstance(self.extras, Mapping):
@@ -175,6 +175,8 @@ _UNNAMED = ((None, "arm"), (None, "group"))
 
 
 def _is_real(value: Any) -> bool:
+    if type(value) is float:
+        return True
     if isinstance(value, np.ndarray | np.generic):
         return value.shape == () and value.dtype.kind in "biuf"
     return isinstance(value, Real)

@@ -75,7 +75,7 @@ class Span:
 
     @property
     def root(self) -> np.ndarray:
-        return np.sqrt(self.row_weights)
+        return np.ones(self.n) if self.weights is None else np.sqrt(self.weights)
 
     def centred(self, lines: np.ndarray) -> np.ndarray:
         """What the constant or the swept effects alone leave of a line, or of each of several."""
@@ -100,6 +100,8 @@ class Span:
 
     def extended(self, columns: np.ndarray) -> "Span":
         """With these columns too, if that leaves room for a treatment and a residual."""
+        if not columns.size:
+            return self
         room = self.n - self.rank - 2
         if columns.shape[1] > room and columns.size > _MAX_WIDE_VALUES:
             raise self._too_many(columns)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
@@ -52,6 +53,10 @@ class Declaration:
     def validated(self, name: str, options: Mapping[str, Any]) -> CommonOptions:
         return validate(self.options, {**self.preset, **options}, name)
 
+    @cached_property
+    def defaults(self) -> CommonOptions:
+        return self.validated(self.function, {})
+
     def unused(self, options: CommonOptions) -> dict[str, str]:
         """Why each option that would change nothing would not."""
         return options.unused() | (
@@ -75,9 +80,8 @@ class BuiltIn(Method):
 
     def refuse_idle_options(self) -> None:
         """A setting that would change nothing is a mistake, unless it only repeats the default."""
-        usual = self.declared.validated(self.name, {})
         for key, reason in self.declared.unused(self.checked).items():
-            if self.options[key] != getattr(usual, key):
+            if self.options[key] != getattr(self.declared.defaults, key):
                 raise InputError(f"{self.name}: {key} would not be used, as {reason}")
         features.check_options(self.name, self.declared.estimands, self.checked)
 

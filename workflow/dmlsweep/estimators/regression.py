@@ -27,8 +27,9 @@ def reproduced(role: str = "treatment") -> InfeasibleError:
 
 def treatment_residual(lines: np.ndarray, span: Span, role: str = "treatment") -> np.ndarray:
     """The part of a treatment, or of each of several, that `span` leaves unexplained."""
-    rest, whole = span.residual(lines), Span.constant(span.n, span.weights).residual(lines)
-    if np.any(np.square(rest).sum(axis=-1) <= COLLINEAR**2 * np.square(whole).sum(axis=-1)):
+    rest = span.residual(lines)
+    whole = rest if span.rank == 1 else Span.constant(span.n, span.weights).residual(lines)
+    if (np.vecdot(rest, rest) <= COLLINEAR**2 * np.vecdot(whole, whole)).any():
         raise reproduced(role)
     return rest
 
@@ -43,7 +44,7 @@ class Regression:
     jackknife: bool = True
     # The folds, if their solutions are to be averaged, and the weights of their rows.
     blocks: np.ndarray | None = None
-    fold_weights: np.ndarray | float = 1.0
+    fold_weights: np.ndarray | None = None
 
     def effects(
         self,
@@ -54,15 +55,17 @@ class Regression:
     ) -> list[Effect]:
         """One effect for each regressor, each of which is its own instrument unless given one."""
         instruments = regressors if instruments is None else instruments
-        loadings = moments.loadings(instruments * self.fold_weights, regressors, self.blocks)
+        weighted = instruments if self.fold_weights is None else instruments * self.fold_weights
+        loadings = moments.loadings(weighted, regressors, self.blocks)
         estimates = loadings @ outcome
-        errors = outcome - estimates @ regressors
+        errors = outcome - np.dot(estimates, regressors)
         if self.jackknife:
             if self.blocks is not None:
                 loadings = moments.loadings(instruments, regressors)
             errors = leave_out_errors(self.removed, _axes(instruments), errors, self.clusters)
-        influence = loadings * (errors / np.sqrt(self.fold_weights))
-        effects = list(map(Effect, keys, estimates, influence, loadings))
+        if self.fold_weights is not None:
+            errors /= np.sqrt(self.fold_weights)
+        effects = list(map(Effect, keys, estimates, loadings * errors, loadings))
         if self.jackknife or self.clusters is None:
             return effects
         left_out = self._left_out(keys, outcome, regressors, instruments)
@@ -133,7 +136,7 @@ def _own_parts(
 
 
 def _axes(lines: np.ndarray) -> np.ndarray:
-    unit = lines / np.linalg.norm(lines, axis=1, keepdims=True)
+    unit = lines / np.sqrt(np.vecdot(lines, lines))[:, None]
     return unit if len(lines) == 1 else orthonormal(unit.T).T
 
 

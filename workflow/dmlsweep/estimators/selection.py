@@ -34,7 +34,8 @@ class _Lasso:
             lines = columns[len(numbers) : len(numbers) + len(varying)]
             np.multiply(block.T, np.sqrt(data.n), out=lines, casting="same_kind")
             numbers += (part.start + varying).tolist()
-        self.selector = Selector(columns[: len(numbers)], dict(options), rng)
+        root = None if span.weights is None else span.root
+        self.selector = Selector(columns[: len(numbers)], dict(options), rng, root)
         # The column of X behind each of the selector's.
         self.numbers = np.array(numbers, dtype=int)
 

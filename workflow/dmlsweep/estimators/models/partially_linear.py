@@ -131,9 +131,10 @@ class PartiallyLinear:
 def _as_published(effect: Effect, regression: Regression, u: np.ndarray, v: np.ndarray) -> Effect:
     """Equations 47 and 48 of Alanazi (2022), in which u stands where the residual belongs."""
     blocks = np.zeros(len(u), int) if regression.blocks is None else regression.blocks
-    count, instrument = blocks.max() + 1, v * regression.fold_weights
+    weights = 1.0 if regression.fold_weights is None else regression.fold_weights
+    count, instrument = blocks.max() + 1, v * weights
     influence = instrument * u / np.bincount(blocks, instrument * v)[blocks]
-    influence *= np.sqrt(np.bincount(blocks)[blocks] / len(u) / count / regression.fold_weights)
+    influence *= np.sqrt(np.bincount(blocks)[blocks] / len(u) / count / weights)
     by_fold = count * np.bincount(blocks, effect.loadings * u)
     return replace(
         effect, influence=influence, left_out=None, further_variance=by_fold.var() / len(u)
