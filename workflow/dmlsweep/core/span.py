@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dmlsweep.core.data import Data
+from dmlsweep.core.levels import is_constant_within
 from dmlsweep.core.linear_algebra import COLLINEAR, orthonormal, unit_columns
 from dmlsweep.errors import InfeasibleError
 
@@ -20,11 +21,7 @@ _MOST_DUMMIES, _MOST_DUMMY_VALUES = 200, 4_000_000
 
 def is_nested(factor: np.ndarray, clusters: np.ndarray | None) -> bool:
     """Whether each level lies within one cluster."""
-    if clusters is None:
-        return False
-    last_seen = np.empty(factor.max() + 1, clusters.dtype)
-    last_seen[factor] = clusters
-    return bool(np.array_equal(last_seen[factor], clusters))
+    return clusters is not None and bool(is_constant_within(clusters, factor))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,14 @@ Borusyak, Jaravel and Spiess (2024).
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Key
+from dmlsweep.core.fixed_effects import FixedEffects
+from dmlsweep.core.levels import codes_of, joint
 from dmlsweep.core.linear_algebra import COLLINEAR, unit_columns
 from dmlsweep.core.span import Span
 from dmlsweep.errors import InfeasibleError
@@ -26,12 +29,10 @@ class _ArmFit:
     """Least squares on one arm's rows, and its predictions for all rows."""
 
     def __init__(self, data: Data, x: np.ndarray, rows: np.ndarray, absorb: np.ndarray) -> None:
-        from dmlsweep.core.fixed_effects import FixedEffects
-
         weights = np.ones(data.n) if data.sample_weight is None else data.sample_weight
         self.rows, self.weights = rows, rows * weights / weights[rows].mean()
         self.effects = FixedEffects(absorb, self.weights)
-        self.clusters = None if data.clusters is None else _renumbered(data.clusters[rows])
+        self.clusters = None if data.clusters is None else codes_of(data.clusters[rows])
         self.rest = x.T - self.effects.fitted(x.T) if x.size else x.T
         own = self.rest[:, rows] * np.sqrt(self.weights[rows])
         values, vectors = np.linalg.eigh(own @ own.T)
@@ -43,7 +44,7 @@ class _ArmFit:
                 f"least squares on {x.shape[1]:,} controls and an arm's {rows.sum():,} rows has "
                 "no residual degrees of freedom"
             )
-        codes = np.column_stack([_renumbered(factor[rows]) for factor in absorb.T])
+        codes = np.column_stack([codes_of(factor[rows]) for factor in absorb.T])
         swept = None if data.absorb is None else FixedEffects(codes, self.weights[rows])
         basis = (self.terms[:, rows] * np.sqrt(self.weights[rows])).T
         self.span = Span(basis, self.weights[rows], swept)
@@ -69,10 +70,6 @@ class _ArmFit:
         found = of_effects + self.weights * ((self.terms @ shares) @ self.terms)
         missed = np.abs(self.rest @ (found - shares)).max(initial=0) * np.sqrt(len(shares))
         return None if missed > _UNBALANCED else found
-
-
-def _renumbered(codes: np.ndarray) -> np.ndarray:
-    return np.unique(codes, return_inverse=True)[1]
 
 
 def adjusted_effects(data: Data, estimands: Sequence[str], score: str = "none") -> list[Effect]:
@@ -140,7 +137,7 @@ class _Adjustment:
         clusters = np.arange(len(gains)) if self.data.clusters is None else self.data.clusters
 
         def from_others(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            own = _renumbered(cells * (clusters.max() + 1) + clusters)
+            own = joint(cells, clusters)
             total = np.bincount(cells, shares)[cells]
             others = 1 - np.bincount(own, shares)[own] / np.where(total > 0, total, 1)
             mean = np.bincount(cells, shares * gains)[cells] / np.where(total > 0, total, 1)
@@ -159,7 +156,7 @@ class _Adjustment:
         """A panel's treated rows that share a period and a cohort may share an effect."""
         units, *others = self.fit(0).effects.factors
         cohort = np.bincount(units, treated)[units].astype(int)
-        return np.unique([cohort, *others], axis=1, return_inverse=True)[1].ravel()
+        return reduce(joint, others, cohort)
 
     def _unidentified(self, key: Key, shares: np.ndarray, arm: str) -> Effect:
         count = np.count_nonzero(self.fit(0).effects.unfitted() & (shares > 0))

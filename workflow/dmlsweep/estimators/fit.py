@@ -34,11 +34,7 @@ def fit(
     if data.sample_weight is not None and not data.sample_weight.all():
         data = data.at(np.flatnonzero(data.sample_weight))
     method.check(data)
-    # A table was checked when it was coded.
-    if data.source is None:
-        identification.refuse_few_clusters(data)
-        if method.reads_controls:
-            identification.refuse_reproduced(data)
+    identification.check(data, reads_controls=method.reads_controls, flexible=method.flexible)
     estimates = (
         _imputed(method, data, rng, level)
         if data.imputations
