@@ -103,7 +103,7 @@ def test_a_stata_quantity_with_one_label_is_not_made_categorical(frame, tmp_path
     frame.loc[4, "age"] = 99
     labels = {"age": {99: "refused"}}
     frame.to_stata(path := tmp_path / "t.dta", write_index=False, version=118, value_labels=labels)
-    with pytest.raises(InputError, match=r"'age'.*'refused' in row 5"):
+    with pytest.raises(InputError, match=r"'age' has 99 \('refused'\).*--missing-codes 99"):
         load(path)
 
 

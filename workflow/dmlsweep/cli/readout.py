@@ -177,4 +177,5 @@ def _details(row: _Row) -> Iterator[Line]:
 
 def _by_weight(weights: Mapping[str, float]) -> str:
     ranked = sorted(weights, key=lambda learner: -weights[learner])
-    return ", ".join(f"{learner} {weights[learner]:.2f}" for learner in ranked)
+    shown = [f"{learner} {weights[learner]:.2f}" for learner in ranked if weights[learner] >= 0.005]
+    return ", ".join(shown + ["the others 0"] * (len(shown) < len(ranked)))

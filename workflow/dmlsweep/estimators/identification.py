@@ -156,10 +156,3 @@ def _named(data: Data, role: str) -> str:
 
 def _listed(names: list[str]) -> str:
     return ", ".join(map(repr, names[:_MOST_NAMED])) + " and more" * (len(names) > _MOST_NAMED)
-
-
-refuse_few_clusters = _refuse_few_clusters
-
-
-def refuse_reproduced(data: Data) -> None:
-    check(data, reads_controls=True, flexible=False)

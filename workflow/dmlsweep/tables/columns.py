@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Number
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from dmlsweep.errors import InputError
+from dmlsweep.tables import dates
 
 # These mark a missing value anywhere. "None" can be a category, so only among numbers.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", ".")
@@ -23,7 +25,9 @@ _NUMBER = {
     rf"|[{mark}][0-9]+)([eE][+-]?[0-9]+)?|[+-]?(inf|Inf|INF|infinity|Infinity)"
     for mark, thousands in _THOUSANDS.items()
 }
-_ISO_DATE = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}([T ][0-9:.+Z-]+)?"
+# The key in a frame's `attrs` of the decimal mark that its file was found to use.
+DECIMAL_MARK = "decimal_mark"
+UNSAVED_FORMULA = "=(no saved value)"
 _YES = {"yes", "y", "true", "t", "treated", "treatment", "treat", "exposed", "intervention"}
 _YES |= {"active", "ja", "oui", "sí", "si", "sim", "wahr", "vrai", "on", "with", "eligible"}
 _NO = {"no", "n", "false", "f", "control", "untreated", "unexposed", "placebo", "none", "nein"}
@@ -38,6 +42,8 @@ def tidy(label: object) -> str:
     """A name or a level as people read it, whatever its spaces and Unicode form."""
     if isinstance(label, float) and label.is_integer():
         label = int(label)
+    if isinstance(label, str) and label.isascii() and label.isalnum():
+        return label
     text = " ".join(unicodedata.normalize("NFKC", str(label)).split())
     return text if text.isprintable() else "".join(filter(str.isprintable, text))
 
@@ -84,6 +90,8 @@ def categories(cells: pd.Series, declared: bool) -> Categories:
     """Unless the column was `declared` categorical, two spellings of one level are refused."""
     codes, distinct = pd.factorize(cells)
     labels = [tidy(value) for value in distinct]
+    if UNSAVED_FORMULA in labels:
+        raise _unsaved(cells)
     # "Yes" and "YES" can only be one level.
     first_spelling = {label.casefold(): label for label in reversed(labels)}
     for i, label in enumerate(labels):
@@ -119,10 +127,11 @@ def _refuse_respellings(name: object, levels: list[str]) -> None:
 class Reader:
     """Reads the columns of one table, which share a decimal mark."""
 
-    def __init__(self, frame: pd.DataFrame, decimal: str | None) -> None:
+    def __init__(self, frame: pd.DataFrame, decimal: str | None, found: str | None) -> None:
+        """`decimal` is the user's word, and `found` the mark of the columns already parsed."""
         if decimal not in (None, *_NUMBER):
             raise InputError(f"decimal must be '.' or ',', not {decimal!r}")
-        self._frame, self._decimal = frame, decimal
+        self._frame, self._decimal, self._found = frame, decimal, found
 
     def read(self, cells: pd.Series) -> Column:
         """Numbers, with NaN where missing and dates in days, or else categories."""
@@ -140,8 +149,10 @@ class Reader:
         if cells.dtype.kind in "biuf":
             return cells.to_numpy(float, na_value=np.nan)
         if cells.dtype.kind in "mM":
-            return _days(cells)
+            return dates.days(cells)
         text = as_text(cells)
+        if (text == UNSAVED_FORMULA).any():
+            raise _unsaved(cells)
         given = ~text.isin(_MISSING_NUMBER).to_numpy()
         # A number in a cell of its own type has no decimal mark to interpret.
         numbers = _typed_numbers(cells)
@@ -152,12 +163,11 @@ class Reader:
         if possible := [mark for mark in marks if fits[mark].all()]:
             numbers[written] = self._numbers(text, possible)
             return numbers
-        if (dates := text.str.fullmatch(_ISO_DATE).to_numpy(bool)).all():
-            parsed = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-            if (dates := parsed.notna().to_numpy()).all() and not np.isfinite(numbers).any():
-                numbers[written] = _days(parsed)
-                return numbers
-        readable = max(*fits.values(), dates, key=np.sum)
+        days = dates.written(text)
+        if np.isfinite(days).all() and not np.isfinite(numbers).any():
+            numbers[written] = days
+            return numbers
+        readable = max(*fits.values(), np.isfinite(days), key=np.sum)
         if readable.any() or np.isfinite(numbers).any():
             raise _stray(text, readable)
         column = categories(cells, declared=False)
@@ -179,7 +189,7 @@ class Reader:
     @cached_property
     def _usual_mark(self) -> str | None:
         """The decimal mark of the columns that leave no doubt, if they agree."""
-        found: set[str] = set()
+        found = {self._found} - {None}
         for _, cells in self._frame.items():
             if cells.dtype.kind == "O":
                 text = as_text(cells)
@@ -187,6 +197,15 @@ class Reader:
                 fit = [mark for mark, form in _NUMBER.items() if text.str.fullmatch(form).all()]
                 found.update(fit if len(fit) == 1 else ())
         return found.pop() if len(found) == 1 else None
+
+
+def only_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark of the first number that can have no other, if any."""
+    for cell in cells:
+        fitting = [mark for mark, form in _NUMBER.items() if re.fullmatch(form, cell)]
+        if len(fitting) == 1:
+            return fitting[0]
+    return None
 
 
 def as_text(cells: pd.Series) -> pd.Series:
@@ -218,10 +237,12 @@ def _parse(text: pd.Series, mark: str) -> np.ndarray:
     return plain.astype("float64[pyarrow]").to_numpy(float)
 
 
-def _days(cells: pd.Series) -> np.ndarray:
-    if cells.dtype.kind == "M":
-        cells = pd.to_datetime(cells, utc=True) - pd.Timestamp(0, tz="UTC")
-    return (cells / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
+def _unsaved(cells: pd.Series) -> InputError:
+    return InputError(
+        f"column {cells.name!r} holds formulas with no saved values, the first in row "
+        f"{cells.index[cells == UNSAVED_FORMULA][0]}. Open the workbook in a spreadsheet program "
+        "and save it again, or exclude the column"
+    )
 
 
 def _stray(text: pd.Series, readable: np.ndarray) -> InputError:
@@ -229,7 +250,8 @@ def _stray(text: pd.Series, readable: np.ndarray) -> InputError:
     more = f" and other text in {len(stray) - 1:,} more" if len(stray) > 1 else ""
     return InputError(
         f"column {text.name!r} holds numbers or dates, but has {stray.iloc[0][:60]!r} in row "
-        f"{stray.index[0]}{more}. Correct or empty such cells, or declare the column categorical"
+        f"{stray.index[0]}{more}. Correct such cells, name them with --missing-codes "
+        "(missing_codes= in Python), or declare the column categorical"
     )
 
 

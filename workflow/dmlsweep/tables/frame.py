@@ -10,7 +10,7 @@ from dmlsweep.errors import InputError, unknown
 from dmlsweep.estimators import identification
 from dmlsweep.tables.coder import Coder
 from dmlsweep.tables.coding import Coding
-from dmlsweep.tables.columns import Reader, tidy
+from dmlsweep.tables.columns import DECIMAL_MARK, Reader, tidy
 from dmlsweep.tables.labels import VALUE_LABELS
 from dmlsweep.tables.missing import without_codes
 from dmlsweep.tables.roles import Finder, Roles, row_names
@@ -60,7 +60,7 @@ def from_frame(
         check_imputations(imputations)
     if baseline is not None and treated is not None:
         raise InputError("name either the treated level or the baseline, not both")
-    frame, value_labels = _tidied(frame)
+    frame, about = _tidied(frame)
     columns = frame.columns.tolist()
     find = Finder(columns)
     roles = Roles(
@@ -81,7 +81,8 @@ def from_frame(
     table, coded_missing = without_codes(
         frame.loc[:, used], _listed(missing_codes), {roles.cluster, roles.weights, *roles.absorb}
     )
-    coder = Coder(Reader(frame, decimal), roles.categorical, value_labels)
+    value_labels = {tidy(name): each for name, each in about.get(VALUE_LABELS, {}).items()}
+    coder = Coder(Reader(frame, decimal, about.get(DECIMAL_MARK)), roles.categorical, value_labels)
     coding = Coding(table, roles, coder, left_out, arms=baseline is not None)
     coding.read_controls([name for name in names if name != roles.cluster], controls is not None)
     coding.drop_incomplete(missing)
@@ -93,17 +94,17 @@ def from_frame(
 
 
 def _tidied(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """With the names as people read them, and its value labels apart."""
+    """With the names as people read them, and apart from that what its file said of it."""
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"expected a pandas DataFrame, not {type(frame).__name__}")
     check_size(*frame.shape)
     if len(frame) == 0:
         raise InputError("the table has no rows of data")
-    value_labels = {tidy(name): each for name, each in frame.attrs.get(VALUE_LABELS, {}).items()}
+    about = frame.attrs
     frame = frame.set_axis([tidy(name) for name in frame.columns.tolist()], axis="columns")
     # pandas would copy them at every step.
     frame.attrs = {}
-    return frame, value_labels
+    return frame, about
 
 
 def _listed(values: Any) -> list[object]:
