@@ -6,53 +6,43 @@ from typing import Any
 
 import numpy as np
 
-from dmlsweep.core.data import Data, is_two_valued
-from dmlsweep.estimators import contrasts
+from dmlsweep.core.data import Data
+from dmlsweep.core.span import Span
 from dmlsweep.estimators.folds import Folds
 from dmlsweep.estimators.models.partially_linear import diagnostics, lines_by_role, nuisances_for
 from dmlsweep.estimators.nuisance import NuisanceFit
 from dmlsweep.estimators.options import CrossFitOptions
-from dmlsweep.estimators.regression import theta_effects, treatment_residual
-from dmlsweep.estimators.search.terms import confounding_terms
+from dmlsweep.estimators.search.choice import chosen
+from dmlsweep.estimators.search.terms import find
 from dmlsweep.estimators.views import View
-from dmlsweep.inference.variance import Effect
+from dmlsweep.inference.variance import Effect, covariance
 from dmlsweep.learners.stacking import non_negative_slopes
 
 
 class Searched:
     def __init__(self, data: Data, view: View, options: CrossFitOptions) -> None:
         self.data, self.options, self.lines = data, options, lines_by_role(data)
-        first, *others = (
-            confounding_terms(replace(data, d=line, arms=None), view.for_outcome, view)
-            for role in list(self.lines)[1:]
-            for line in self.lines[role]
-        )
-        for other in others:
-            first = first.extended(other.unscaled(other.basis.T).T)
-        self.terms, targets = first, dict(self.lines)
-        if not is_two_valued(data.y):
-            # Without θ·D in it, the outcome is less noisy, and no result depends on the size of θ.
-            v = treatment_residual(self.lines["treatment"], self.terms)
-            slopes = np.linalg.lstsq(v.T, self.terms.residual(data.y))[0]
-            targets["outcome"] = (data.y - slopes @ self.lines["treatment"])[None]
-        self.nuisances = nuisances_for(targets, data, view, options)
+        found = self.found = find(data, view.for_outcome, view)
+        self.first = chosen(data, found.base, [found.of_the_outcome, found.of_either])
+        # Without θ·D in it, the outcome is less noisy, and no result depends on the size of θ.
+        slopes = np.array([e.estimate for e in self.first.effects if e.key.group is None])
+        rest = data.y - slopes @ self.lines["treatment"]
+        self.nuisances = nuisances_for(self.lines | {"outcome": rest[None]}, data, view, options)
 
     def effects(self, fits: Mapping[Any, NuisanceFit], folds: Folds) -> list[Effect]:
-        data = self.data
-        stacks = [
-            self._stack(each.target.values, fits[key]) for key, each in self.nuisances.items()
-        ]
-        span = self.terms.extended(np.transpose(stacks))
+        data, found = self.data, self.found
+        stacks = {key: self._stack(n.target.values, fits[key]) for key, n in self.nuisances.items()}
+        assigned = "treatment" if data.instruments is None else "instrument"
+        needed = [line for (role, _), line in stacks.items() if role != assigned]
+        additions = [[found.of_the_outcome, *needed], [found.of_either, *stacks.values()]]
+        span, effects = chosen(data, found.base, map(np.vstack, additions))
         residuals = {role: span.residual(block) for role, block in self.lines.items()}
-        if data.groups is not None:
-            # A group's own effect gives it its own multiple of what predicts the treatment.
-            roles = [role for role in self.lines if role != "outcome"]
-            fitted = np.vstack([self.lines[r] - span.unscaled(residuals[r]) for r in roles])
-            span = span.extended(contrasts.by_group(fitted, data).T)
+        if data.instruments is None:
+            effects = self._tightened(effects, span, residuals)
         return [
-            diagnostics(data, span, residuals, effect)
+            diagnostics(data, span, residuals, replace(e, key=e.key._replace(score=score)))
             for score in self.options.score
-            for effect in theta_effects(data, span, score)
+            for e in effects
         ]
 
     def _stack(self, target: np.ndarray, fit: NuisanceFit) -> np.ndarray:
@@ -61,5 +51,27 @@ class Searched:
         Beside terms that were fitted on all rows, a negative slope would let an out-of-fold
         prediction reveal the row's own noise.
         """
-        rest = self.terms.residual(fit.by_learner)
-        return non_negative_slopes(rest, self.terms.residual(target)) @ fit.by_learner
+        rest = self.first.span.residual(np.vstack([target, fit.by_learner]))
+        return non_negative_slopes(rest[1:], rest[0]) @ fit.by_learner
+
+    def _tightened(
+        self, effects: list[Effect], span: Span, residuals: dict[str, np.ndarray]
+    ) -> list[Effect]:
+        """Less the jackknife's own bias, which is large when columns are nearly as many as rows.
+
+        With a share h of the rows' freedom spent on columns, and errors of one size, it overstates
+        the variance by h / (1 − h) of the truth. Terms that were searched for keep their part of
+        that excess, as an allowance for the search.
+        """
+        data = self.data
+        share = self.found.unselected / (data.n - self.found.base.rank + self.found.unselected)
+        slopes = np.array([e.estimate for e in effects if e.key.group is None])
+        errors = residuals["outcome"][0] - slopes @ residuals["treatment"]
+        noise = errors @ errors / (data.n - span.rank - len(slopes))
+        tightened = []
+        for effect in effects:
+            variance = covariance([effect], data.clusters).item()
+            excess = share / (1 - share) * noise * (effect.loadings @ effect.loadings)
+            factor = max(1 - excess / variance, 1 - share) if variance else 1
+            tightened.append(effect.scaled_error(np.sqrt(factor)))
+        return tightened

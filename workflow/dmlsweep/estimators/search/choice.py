@@ -1,0 +1,60 @@
+"""Among nested fits, the largest whose cost in variance the bias that it removes pays for.
+
+What explains the treatment alone is an instrument. It removes no bias, and where it nearly
+rebuilds the treatment, it leaves the effect to a handful of rows.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dmlsweep.core.data import Data
+from dmlsweep.core.span import Span
+from dmlsweep.errors import InfeasibleError
+from dmlsweep.estimators import contrasts
+from dmlsweep.estimators.regression import theta_effects
+from dmlsweep.estimators.search.equations import price
+from dmlsweep.inference.variance import Effect, covariance
+
+
+class Choice(NamedTuple):
+    span: Span
+    effects: list[Effect]
+
+
+def chosen(data: Data, base: Span, additions: Iterable[np.ndarray]) -> Choice:
+    """`base`, or `base` with one of the `additions`, which are blocks of lines of growing size."""
+    best = _fitted(data, base)
+    for lines in additions:
+        # Terms that leave no effect to estimate are merely not chosen.
+        with suppress(InfeasibleError):
+            if len(lines) and _pays(best, larger := _fitted(data, base.extended(lines.T)), data):
+                best = larger
+    return best
+
+
+def _fitted(data: Data, span: Span) -> Choice:
+    if data.groups is not None:
+        # A group's own effect gives it its own multiple of what predicts the treatment.
+        lines = contrasts.treatments(data)
+        if data.instruments is not None:
+            lines = np.vstack([lines, data.instruments.T])
+        predicted = lines - span.unscaled(span.residual(lines))
+        span = span.extended(contrasts.by_group(predicted, data).T)
+    return Choice(span, theta_effects(data, span))
+
+
+def _pays(smaller: Choice, larger: Choice, data: Data) -> bool:
+    """Hausman's statistic for the shift in the estimates, against the price of their variance."""
+    balance = 0.0
+    for lean, full in zip(smaller.effects, larger.effects, strict=True):
+        if lean.key.group is None:
+            change = replace(full, influence=full.influence - lean.influence)
+            before, after, noise = covariance([lean, full, change], data.clusters).diagonal()
+            if min(before, after, noise) > 0:
+                statistic = (full.estimate - lean.estimate) ** 2 / max(noise, after - before)
+                balance += statistic - price(after / before)
+    return balance >= 0

@@ -1,0 +1,78 @@
+"""The two equations that a confounder shows in: the treatment's, and the outcome's given it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dmlsweep.core.span import Span
+from dmlsweep.estimators.regression import treatment_residual
+
+# The χ² in the outcome's equation that pays for multiplying the estimate's variance by e. So
+# a tenth more variance is accepted on almost any evidence, and a doubled standard error only on
+# evidence that chance gives once in a thousand.
+_PRICE = 8
+
+
+def price(inflation: np.ndarray | float) -> np.ndarray:
+    """The χ² that a control needs, if it multiplies the variance by `inflation`."""
+    return _PRICE * np.log(inflation)
+
+
+class Cut(NamedTuple):
+    """1 where a column passes the knot and 0 elsewhere, less the offset."""
+
+    column: int
+    knot: float
+    offset: float = 0.0
+
+
+class Term(NamedTuple):
+    values: np.ndarray
+    # One for each factor. A curve of a fit has none.
+    columns: tuple[int, ...]
+    # Among how many rivals it was found, and so how easily noise could have put it forward.
+    rivals: float = 1
+    linear: bool = False
+    # Its factors that are steps, and the product of the others, so that knots can be moved.
+    cuts: tuple[Cut, ...] = ()
+    uncut: np.ndarray | float = 1.0
+
+
+def matrix(terms: Sequence[Term], n: int) -> np.ndarray:
+    return np.array([term.values for term in terms], np.float32).reshape(-1, n)
+
+
+class Equations(NamedTuple):
+    y: np.ndarray
+    d: np.ndarray
+    clusters: np.ndarray | None
+
+    @property
+    def n(self) -> int:
+        return len(self.y)
+
+    @property
+    def units(self) -> int:
+        """How many independent observations there are."""
+        return self.n if self.clusters is None else int(self.clusters.max()) + 1
+
+    def fitted(self, span: Span) -> tuple[float, np.ndarray]:
+        """θ beside `span`, and the residuals of the treatment and of the outcome given it."""
+        v, u = treatment_residual(self.d, span), span.residual(self.y)
+        theta = u @ v / (v @ v)
+        return theta, np.array([v, u - theta * v])
+
+    def inflation(self, lines: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """How much heteroskedasticity and clustering widen each line's χ².
+
+        The first counts by its square root: in full, it would hide every heavy-tailed term.
+        """
+        squares, tiny = np.square(lines), np.finfo(np.float32).tiny
+        spread = np.maximum(squares @ np.square(errors, dtype=lines.dtype), tiny)
+        expected = np.maximum(squares.sum(axis=1) * errors.var(), tiny)
+        factor = np.sqrt(np.maximum(spread / expected, 1))
+        if self.clusters is None:
+            return factor
+        totals = [np.square(np.bincount(self.clusters, line * errors)).sum() for line in lines]
+        return factor * np.maximum(totals / spread, 1)
