@@ -1,21 +1,10 @@
-# Runs config.yaml, or the study given with --configfile. See docs/study-file.md.
+# Runs config.yaml, or the study given with --configfile.
 
-from snakemake.utils import min_version
-
-from dmlsweep.sweep.session import Session
-
-min_version("9.27")
-
-sweep = Session(workflow)
+import dmlsweep
 
 
-# A profile's limit on runtime holds for each job, not for their sum.
-resource_scopes:
-    runtime="local",
-
-
-include: "workflow/rules/replicate.smk"
-include: "workflow/rules/reduce.smk"
+# The rules come with the package, so an upgrade brings its own. Add yours below.
+include: dmlsweep.RULES
 
 
 rule all:
@@ -23,10 +12,3 @@ rule all:
     input:
         rules.tables.output,
         rules.report.output,
-
-
-onerror:
-    logger.error(
-        "Finished work is kept, and the same command resumes. `dmlsweep status` lists"
-        " the errors, and `dmlsweep report` draws what there is."
-    )

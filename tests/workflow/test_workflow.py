@@ -31,7 +31,7 @@ def test_from_study_to_figures_with_names_that_a_shell_would_misread(project):
 
     # Neither a copy of the results nor newer source files are a reason to run anything.
     shutil.copytree(project.results, project.folder / "moved")
-    for source in ("Snakefile", "probe.py", "workflow/rules/reduce.smk"):
+    for source in ("Snakefile", "probe.py"):
         with (project.folder / source).open("a") as file:
             file.write("# A comment.\n")
     again = project.start("snakemake", "--cores", "2", "--config", "results=moved").finish()

@@ -8,15 +8,31 @@ if TYPE_CHECKING:
     from dmlsweep.core.data import Data
     from dmlsweep.core.estimate import Estimate
     from dmlsweep.errors import InputError
+    from dmlsweep.notebook import Results, load, run
+    from dmlsweep.sweep.scaffold import RULES
 
-__all__ = ["Data", "Estimate", "InputError", "estimate", "simulate"]
+__all__ = [
+    "RULES",
+    "Data",
+    "Estimate",
+    "InputError",
+    "Results",
+    "estimate",
+    "load",
+    "run",
+    "simulate",
+]
 
 # Loaded on first use: every Slurm job and `dmlsweep --help` pay for what is imported here.
 _HOMES = {
     "Data": "core.data",
     "Estimate": "core.estimate",
     "InputError": "errors",
+    "RULES": "sweep.scaffold",
+    "Results": "notebook",
     "estimate": "api",
+    "load": "notebook",
+    "run": "notebook",
     "simulate": "api",
 }
 

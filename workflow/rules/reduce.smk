@@ -23,13 +23,9 @@ rule report:
     """Draw the figures and write the page."""
     input:
         rules.tables.output,
+        lambda _: [report(path, category="Figures") for path in sweep.figures()],
     output:
         page=report(sweep.folder / "report.html", category="Report"),
-        figures=report(
-            directory(sweep.folder / "figures"),
-            patterns=["{figure}.png"],
-            category="Figures",
-        ),
     log:
         sweep.folder / "logs/report.log",
     resources:

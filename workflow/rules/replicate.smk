@@ -38,3 +38,10 @@ rule shard:
     shell:
         "{sweep.command} --threads {threads} --planned {params.planned} -- shard {output:q}"
         " 2>&1 | tee -- {log:q}"
+
+
+rule replications:
+    input:
+        sweep.missing_shards,
+    """One round of a study with a target precision."""
+    localrule: True

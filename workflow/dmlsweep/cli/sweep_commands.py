@@ -22,7 +22,7 @@ def register(commands: argparse._SubParsersAction) -> None:
             _add_study_arguments(parser)
         return parser
 
-    init = add("init", _init, "make a folder in which snakemake runs a study", study=False)
+    init = add("init", _init, "make a folder for studies, or update an old one", study=False)
     init.add_argument("folder", type=Path, metavar="DIR")
     init.add_argument("--study", metavar="NAME", help="a shipped study (default: alanazi2022)")
 
@@ -38,6 +38,9 @@ def register(commands: argparse._SubParsersAction) -> None:
     retry = add("retry", _retry, "run a study's failed replications again, through snakemake")
     retry.add_argument("--cores", "-c", metavar="N", help="run here on N cores (default: all)")
     retry.add_argument("--profile", help="run with a Snakemake profile, such as slurm")
+
+    clean = add("clean", _clean, "list the stored cells that no study uses")
+    clean.add_argument("--yes", action="store_true", help="delete them")
 
     _register_jobs(commands)
 
@@ -75,7 +78,10 @@ def _study_arguments(arguments: argparse.Namespace) -> list[str]:
 def _init(arguments: argparse.Namespace) -> None:
     from dmlsweep.sweep.scaffold import create
 
-    create(arguments.folder, arguments.study)
+    if kept := create(arguments.folder, arguments.study):
+        print("The Snakefile now takes its rules from the installed dmlsweep.")
+        print(f"The former files are in {kept}. Delete them, unless you had edited them.")
+        return
     print(f"The study is {arguments.folder / 'config.yaml'}. In that folder, run:")
     print("  snakemake -n                to see what it will cost")
     print("  snakemake --cores all       to run it here")
@@ -119,19 +125,33 @@ def _replay(arguments: argparse.Namespace) -> int:
 
 
 def _retry(arguments: argparse.Namespace) -> None:
-    from dmlsweep.errors import InputError
+    from dmlsweep.sweep import launch
     from dmlsweep.sweep.failures import forget
 
+    print(f"Retrying {forget(_study(arguments))} failed replications.", flush=True)
+    command = launch.command(arguments.cores, arguments.profile)
+    os.execv(sys.executable, [*command, *_study_arguments(arguments)])
+
+
+def _clean(arguments: argparse.Namespace) -> None:
+    from tqdm import tqdm
+
+    from dmlsweep.sweep import clean
+
+    def size(count: int) -> str:
+        return tqdm.format_sizeof(count, "B")
+
     study = _study(arguments)
-    if not Path("Snakefile").is_file():
-        raise InputError("there is no Snakefile here; retry from the folder where the sweep ran")
-    print(f"Retrying {forget(study)} failed replications.", flush=True)
-    command = [sys.executable, "-P", "-m", "snakemake", *_study_arguments(arguments)]
-    if arguments.profile:
-        command += ["--profile", arguments.profile]
-    if arguments.cores or not arguments.profile:
-        command += ["--cores", arguments.cores or "all"]
-    os.execv(sys.executable, command)
+    found = clean.delete_unused(study) if arguments.yes else clean.unused(study)
+    for each in found:
+        print(f"{size(each.size):>7}  {each.path}  {each.reason}")
+    total = f"{len(found):,} in all, {size(sum(each.size for each in found))}"
+    if not found:
+        print(f"Every cell in {study.results} is in use.")
+    elif arguments.yes:
+        print(f"Deleted: {total}.")
+    else:
+        print(f"Unused: {total}. Add --yes to delete them.")
 
 
 def _register_jobs(commands: argparse._SubParsersAction) -> None:

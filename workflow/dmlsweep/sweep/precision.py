@@ -30,7 +30,7 @@ _NUMBERS = ("replication", "theta", "estimate", "ci_lower", "ci_upper", "gap_low
 
 
 class Standing(NamedTuple):
-    """Scenarios whose count may still rise, and those that reached the cap short of the target."""
+    """Scenarios whose count awaits more values, and those at the cap and short of the target."""
 
     undecided: list[str]
     capped: list[str]
@@ -46,13 +46,12 @@ def settle(study: "Study") -> Standing:
     for entry in study.entries:
         by_scenario[entry.scenario.label].append(entry)
     for scenario, entries in by_scenario.items():
-        cells = [Sample(study.rows(entry, range(entry.cap)).table, entry.cap) for entry in entries]
+        cells = [Sample(study.rows(entry, range(entry.cap)), entry.cap) for entry in entries]
         count = climb(cells, targets)
         for entry in entries:
             entry.planned = min(count, entry.cap)
-        if any(cell.lacks(count) for cell in cells):
-            if count < max(cell.cap for cell in cells):
-                standing.undecided.append(scenario)
+        if any(cell.lacks(count) or cell.only_fails for cell in cells):
+            standing.undecided.append(scenario)
         elif any(cell.shortfall(count, targets) > 1 for cell in cells):
             standing.capped.append(scenario)
     return standing

@@ -1,61 +1,139 @@
-"""What Snakemake's Slurm executor leaves undone."""
+"""Asks Slurm about a sweep's jobs, and cancels them."""
 
+import os
+import re
+import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from dmlsweep.errors import InputError
+from dmlsweep.sweep.scaffold import STATE
 
 JOB_PREFIX = "dmlsweep"
+# The executor gives all jobs of a run one name: a prefix, which users may choose, and a UUID.
+_RUN_NAMES = STATE / "slurm-runs"
+_DEFAULT_RUN_NAME = re.compile(rf"{JOB_PREFIX}.*_[0-9a-f-]{{36}}")
+
+_ANSWER_SECONDS = 60
 _CANCEL_SECONDS = 180
+UNANSWERED_START_SECONDS = 300
+RETRY_SECONDS = 2
+
+# Without --all, squeue leaves out hidden partitions.
+_SQUEUE = ("squeue", "--me", "--all", "--array", "--noheader")
+_EVERY_CLUSTER = "--clusters=all"
 
 
-def _jobs_of_this_folder() -> list[str]:
-    listing = subprocess.run(
-        ["squeue", "--me", "--noheader", "--format=%i|%j|%Z"], capture_output=True, text=True
-    )
-    if listing.returncode:
-        raise InputError(f"cannot ask Slurm for earlier jobs: {listing.stderr.strip()}")
-    jobs = (line.split("|", 2) for line in listing.stdout.splitlines() if line.count("|") >= 2)
-    return [
-        number
-        for number, name, folder in jobs
-        if name.startswith(JOB_PREFIX) and Path(folder).resolve() == Path.cwd()
-    ]
+class NoAnswerError(Exception):
+    """A Slurm command failed, so nothing is known."""
+
+
+class Listed(NamedTuple):
+    state: str
+    reason: str
+
+
+def _ask(*command: str) -> list[list[str]]:
+    """The fields of each line of a listing."""
+    # A user's SQUEUE_PARTITION and the like would hide jobs.
+    own = ("SQUEUE_", "SACCT_", "SCANCEL_")
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(own)}
+    try:
+        answer = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            env=environment,
+            timeout=_ANSWER_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise NoAnswerError(str(error)) from None
+    if answer.returncode:
+        raise NoAnswerError(answer.stderr.strip() or f"{command[0]} failed")
+    return [line.strip().split("|", 2) for line in answer.stdout.splitlines() if "|" in line]
+
+
+def _listing(*command: str) -> dict[str, Listed]:
+    # sacct says "CANCELLED by 1000".
+    return {job: Listed(state.partition(" ")[0], "".join(r)) for job, state, *r in _ask(*command)}
+
+
+def in_queue(run: str, *scope: str) -> dict[str, Listed]:
+    """The run's jobs. The queue forgets a job some minutes after its end."""
+    return _listing(*_SQUEUE, *scope, "--states=all", "--format=%i|%T|%r", "--name", run)
+
+
+def in_any_queue(run: str) -> dict[str, Listed]:
+    return in_queue(run, _EVERY_CLUSTER)
+
+
+def in_accounts(run: str) -> dict[str, Listed]:
+    options = ("-X", "--parsable2", "--noheader", "--format=JobID,State", "--starttime=now-14days")
+    return _listing("sacct", *options, _EVERY_CLUSTER, "--name", run)
+
+
+def cancel(run: str, jobs: Iterable[str]) -> None:
+    """As far as Slurm answers. The name spares another cluster's job of the same number."""
+    if jobs := list(jobs):
+        for scope in ([], [_EVERY_CLUSTER]):
+            with suppress(NoAnswerError):
+                _ask("scancel", "--quiet", *scope, "--name", run, *jobs)
+
+
+def record_run(run: str) -> None:
+    with _RUN_NAMES.open("a") as file:
+        print(run, file=file)
 
 
 def cancel_orphans() -> None:
     """Cancel the jobs of a Snakemake that died in this folder, and wait while they save."""
-    orphans = _jobs_of_this_folder()
-    if not orphans:
-        return
-    print(f"Cancelling {len(orphans)} jobs left by an earlier run.", file=sys.stderr)
-    subprocess.run(["scancel", "--quiet", *orphans], check=False)
+    if not shutil.which("squeue"):
+        raise InputError("there is no squeue on the PATH; load your site's Slurm module")
+    orphans = _orphans()
+    if orphans:
+        print(f"Cancelling {len(orphans)} jobs left by an earlier run.", file=sys.stderr)
     # A job on a dead node may never leave the queue, and the store is safe beside it.
     deadline = time.monotonic() + _CANCEL_SECONDS
-    while _jobs_of_this_folder() and time.monotonic() < deadline:
-        time.sleep(2)
+    while orphans and time.monotonic() < deadline:
+        for run in set(orphans.values()):
+            cancel(run, (job for job, name in orphans.items() if name == run))
+        time.sleep(RETRY_SECONDS)
+        orphans = _orphans()
+    if not orphans:
+        _RUN_NAMES.unlink(missing_ok=True)
 
 
-def notice_ended_jobs() -> None:
-    """Correct the executor's view of the ended jobs for which it would wait for ever."""
-    import snakemake_executor_plugin_slurm as executor
+def _orphans() -> dict[str, str]:
+    """The run's name, by job."""
+    recorded = _RUN_NAMES.read_text().split() if _RUN_NAMES.exists() else []
+    command = (*_SQUEUE, "--format=%i|%j|%Z")
+    jobs = _ask_patiently(*command)
+    # A site without an accounting database has one cluster, and refuses the option.
+    with suppress(NoAnswerError):
+        jobs += _ask(*command, _EVERY_CLUSTER) if recorded else []
+    return {
+        job: name
+        for job, name, *folder in jobs
+        if (name in recorded or _DEFAULT_RUN_NAME.fullmatch(name))
+        and Path(*folder).resolve() == Path.cwd()
+    }
 
-    query = executor.query_job_status
-    seen: set[str] = set()
 
-    async def corrected(*arguments: Any) -> tuple[dict[str, str] | None, float | None]:
-        listed, seconds = await query(*arguments)
-        if listed is None:
-            return None, None
-        seen.update(listed)
-        # Slurm forgets a job minutes after its end. Snakemake retries it if it left no output.
-        states = dict.fromkeys(seen, "COMPLETED")
-        for job, state in listed.items():
-            # The executor expects a PREEMPTED job to be requeued. sacct says "CANCELLED by 1000".
-            states[job] = "CANCELLED" if state.startswith(("PREEMPTED", "CANCELLED")) else state
-        return states, seconds
-
-    executor.query_job_status = corrected
+def _ask_patiently(*command: str) -> list[list[str]]:
+    deadline, warned = time.monotonic() + UNANSWERED_START_SECONDS, False
+    while True:
+        try:
+            return _ask(*command)
+        except NoAnswerError as error:
+            if time.monotonic() > deadline:
+                raise InputError(f"cannot ask Slurm for earlier jobs: {error}") from None
+            if not warned:
+                print(f"Waiting for Slurm to answer: {error}", file=sys.stderr, flush=True)
+            warned = True
+            time.sleep(RETRY_SECONDS)

@@ -1,0 +1,195 @@
+"""The process that plans a sweep and starts its jobs. Only this touches Snakemake's settings."""
+
+import argparse
+import os
+import signal
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from snakemake.logging import logger
+from snakemake.settings.enums import RerunTrigger
+from snakemake_interface_common.exceptions import WorkflowError
+from snakemake_interface_scheduler_plugins.registry import SchedulerPluginRegistry
+
+from dmlsweep.errors import InputError
+from dmlsweep.sweep import clean, guard, precision, slurm
+from dmlsweep.sweep.plan import Plan, planned_counts
+from dmlsweep.sweep.scaffold import RUN_FILE
+from dmlsweep.sweep.store import write_json
+from dmlsweep.sweep.study import Study
+from dmlsweep.sweep.worker import HEAD_VARIABLE
+
+if TYPE_CHECKING:
+    from dmlsweep.sweep.slurm_executor import Shortages
+
+_SCENARIOS_NAMED = 5
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        sys.exit(f"dmlsweep: {error}")
+
+
+class Head:
+    def __init__(self, workflow: Any) -> None:
+        self._workflow = workflow
+        self._shortages: Shortages | None = None
+        self.is_executing = False
+        default = Path("config.yaml")
+        if not default.exists():
+            default = Path(workflow.basedir) / default
+        given = workflow.config_settings
+        with _plain_errors():
+            self.study = Study.load(given.configfiles or [default], given.config or {})
+        # No hook of Snakemake's runs after its settings exist and before it builds the graph.
+        workflow.execute = partial(self._execute, workflow.execute)
+
+    @cached_property
+    def plan(self) -> Plan:
+        machine = self._workflow.resource_settings
+        return Plan(self.study, None if machine.nodes else machine.cores)
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        return planned_counts(self.plan.description)
+
+    def request_size(self, wildcards: Any, lack: str, attempt: int) -> int:
+        """1, and one more for each time that the job ran short. Only Slurm says why a job ended."""
+        return attempt if self._shortages is None else 1 + self._shortages[tuple(wildcards), lack]
+
+    def _execute(self, execute: Callable[..., Any], **arguments: Any) -> Any:
+        self.is_executing = True
+        executor = arguments["executor_plugin"]
+        with _plain_errors():
+            if executor.common_settings.touch_exec:
+                raise InputError("--touch is never needed: finished work is not run again")
+            self._set_defaults(arguments)
+            if executor.common_settings.dryrun_exec:
+                return self._pretend(partial(execute, **arguments))
+            with guard.sole_sweep(), guard.writing_to(self.study.results):
+                if executor.name == "slurm":
+                    self._use_slurm(arguments)
+                elif executor.common_settings.local_exec:
+                    os.environ[HEAD_VARIABLE] = str(os.getpid())
+                try:
+                    return self._run(partial(execute, **arguments))
+                except WorkflowError:
+                    logger.error(
+                        "Finished work is kept, and the same command resumes. `dmlsweep status`"
+                        " lists the errors, and `dmlsweep report` draws what there is."
+                    )
+                    raise
+
+    def _set_defaults(self, arguments: dict[str, Any]) -> None:
+        """Neither a stale lock, a half-finished job nor an edited rule may need a flag."""
+        self._workflow.execution_settings.lock = False
+        # One broken cell must not cost the others a night.
+        self._workflow.execution_settings.keep_going = True
+        graph = self._workflow.dag_settings
+        graph.force_incomplete = True
+        if graph.rerun_triggers == RerunTrigger.all() and not _typed("--rerun-triggers"):
+            graph.rerun_triggers = frozenset({RerunTrigger.MTIME})
+        # The default scheduler starts a solver for each choice, where any choice will do.
+        if arguments["scheduler_plugin"].name == "ilp" and not _typed("--scheduler"):
+            arguments["scheduler_plugin"] = SchedulerPluginRegistry().get_plugin("greedy")
+            arguments["scheduler_settings"] = arguments["greedy_scheduler_settings"]
+
+    def _use_slurm(self, arguments: dict[str, Any]) -> None:
+        from dmlsweep.sweep.slurm_executor import Executor
+
+        settings = arguments["executor_settings"]
+        settings.jobname_prefix = settings.jobname_prefix or slurm.JOB_PREFIX
+        self._shortages = Counter()
+        executor = partial(Executor, shortages=self._shortages)
+        arguments["executor_plugin"] = replace(arguments["executor_plugin"], executor=executor)
+        slurm.cancel_orphans()
+
+    def _pretend(self, execute: Callable[[], Any]) -> Any:
+        standing = precision.settle(self.study)
+        self._force_what_is_outdated()
+        outcome = execute()
+        logger.info(self.plan.summary())
+        if standing.undecided:
+            most = sum(entry.cap for entry in self.study.entries)
+            logger.info(f"  precision:          later rounds may take the total to {most:,}")
+        return outcome
+
+    def _run(self, execute: Callable[[], Any]) -> Any:
+        standing = self._plan_again()
+        while standing.undecided:
+            before = self.counts
+            failure = self._run_round(execute)
+            standing = self._plan_again()
+            if self.counts == before:
+                if failure:
+                    raise failure
+                break
+        self._freeze()
+        self._force_what_is_outdated()
+        outcome = execute()
+        if capped := standing.capped:
+            more = "; ..." if len(capped) > _SCENARIOS_NAMED else ""
+            logger.warning(
+                f"Warning: {len(capped):,} scenarios reached the cap on replications short of the"
+                f" precision: {'; '.join(capped[:_SCENARIOS_NAMED])}{more}"
+            )
+        return outcome
+
+    def _run_round(self, execute: Callable[[], Any]) -> WorkflowError | None:
+        """Run the planned replications alone. A failed job is returned, and a stop is raised."""
+        self._freeze()
+        workflow = self._workflow
+        graph, execution = workflow.dag_settings, workflow.execution_settings
+        workflow.dag_settings = replace(graph, targets={"replications"}, forcerun=self._damaged())
+        workflow.execution_settings = replace(execution, no_hooks=True)
+        on_termination = signal.getsignal(signal.SIGTERM)
+        try:
+            execute()
+        except WorkflowError as failure:
+            jobs = workflow.scheduler
+            if not jobs or not jobs.failed or jobs.running or jobs.open_jobs or jobs._user_kill:
+                raise
+            return failure
+        finally:
+            signal.signal(signal.SIGTERM, on_termination)
+            workflow.dag_settings, workflow.execution_settings = graph, execution
+        return None
+
+    def _plan_again(self) -> precision.Standing:
+        for name in ("plan", "counts"):
+            self.__dict__.pop(name, None)
+        return precision.settle(self.study)
+
+    def _freeze(self) -> None:
+        """Write down what the jobs will read."""
+        clean.record_use(self.study)
+        self.plan.freeze()
+        run = {"study": self.plan.description, "counts": self.counts}
+        write_json(RUN_FILE, {"results": str(self.study.results), **run})
+        self._workflow.config_settings.configfiles = [RUN_FILE.absolute()]
+        self._workflow.config_settings.config_args = []
+        logger.info(self.plan.summary())
+
+    def _damaged(self) -> set[str]:
+        return {str(job.output) for job in self.plan.jobs if job.output.exists()}
+
+    def _force_what_is_outdated(self) -> None:
+        if not self.plan.tables_are_current:
+            graph = self._workflow.dag_settings
+            graph.forcerun = {*graph.forcerun, *self._damaged(), "tables"}
+
+
+def _typed(flag: str) -> bool:
+    """Snakemake's settings do not tell a flag's default from the same value typed."""
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument(flag, dest="value", nargs="*")
+    return parser.parse_known_args()[0].value is not None
