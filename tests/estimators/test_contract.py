@@ -164,6 +164,8 @@ def test_asking_for_more_estimands_moves_none(method):
         ("dml-lasso", {"trees": 10}),
         ("dml-lasso", {"stacking": "short"}),
         ("dml-lasso", {"weight_cap": 0.5}),
+        ("dsl-plus", {"pooling": "average"}),
+        ("dml-lasso", {"search": True, "variance": "sandwich"}),
         ("dml-rf", {"settings": "published"}),
         ("dml-rf-tuned", {"columns": "sqrt"}),
         ("post-lasso", {"penalty": "cv", "c": 2}),

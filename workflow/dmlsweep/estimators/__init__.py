@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dmlsweep.errors import unknown
+from dmlsweep.estimators import search
 from dmlsweep.estimators.built_in import BuiltIn, Declaration
 from dmlsweep.estimators.features import Feature
 from dmlsweep.estimators.options import (
@@ -40,15 +41,6 @@ def _cross_fitted(description: str, preset: Mapping[str, Any], **declared: Any) 
 _ORACLE: dict[str, Any] = {"oracle": True, "reads_controls": False}
 _CROSS_FITTED_ORACLE = {"function": "dml:on_true_terms", **_ORACLE}
 _DSL = {"learners": ["lasso", "glm", "knn", "forest", "boosting"], "folds": 2, "pooling": "average"}
-_PLUS_LIBRARY = [
-    "lasso",
-    "relaxed-lasso",
-    "dictionary-lasso",
-    "relaxed-dictionary-lasso",
-    "ridge",
-    "forest",
-    "boosting",
-]
 
 DEFAULT_METHOD = "dsl-plus"
 METHODS: dict[str, Declaration] = {
@@ -89,7 +81,8 @@ METHODS: dict[str, Declaration] = {
     ),
     "dsl-plus": _cross_fitted(
         "A search for confounding terms, with cross-fitted learners for the rest",
-        {"learners": _PLUS_LIBRARY, "stacking": "short", "search": True, "variance": "jackknife"},
+        {"learners": search.LIBRARY, "stacking": "short", "search": True},
+        revision=2,
     ),
     "dml-rf": _cross_fitted("Cross-fitted random forests", {"learners": ["random-forest"]}),
     "dml-rf-tuned": _cross_fitted("Cross-fitted tuned forests", {"learners": ["tuned-forest"]}),

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
@@ -24,7 +23,7 @@ SHARED_REVISIONS = {
     "least-squares": 1,
     "selection": 1,
     "cross-fitting": 1,
-    "search": 1,
+    "search": 2,
     "expand": 1,
     "average-effects": 1,
     "plus-average-effects": 1,
@@ -51,11 +50,10 @@ class Declaration:
     revision: int = 1
 
     def validated(self, name: str, options: Mapping[str, Any]) -> CommonOptions:
-        return validate(self.options, {**self.preset, **options}, name)
-
-    @cached_property
-    def defaults(self) -> CommonOptions:
-        return self.validated(self.function, {})
+        checked = validate(self.options, {**self.preset, **options}, name)
+        if implied := checked.implied():
+            return validate(self.options, {**self.preset, **implied, **options}, name)
+        return checked
 
     def unused(self, options: CommonOptions) -> dict[str, str]:
         """Why each option that would change nothing would not."""
@@ -80,8 +78,10 @@ class BuiltIn(Method):
 
     def refuse_idle_options(self) -> None:
         """A setting that would change nothing is a mistake, unless it only repeats the default."""
-        for key, reason in self.declared.unused(self.checked).items():
-            if self.options[key] != getattr(self.declared.defaults, key):
+        unused = self.declared.unused(self.checked)
+        usual = self.declared.validated(self.name, self.checked.implied()) if unused else None
+        for key, reason in unused.items():
+            if self.options[key] != getattr(usual, key):
                 raise InputError(f"{self.name}: {key} would not be used, as {reason}")
         features.check_options(self.name, self.declared.estimands, self.checked)
 

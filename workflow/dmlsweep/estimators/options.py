@@ -61,6 +61,10 @@ class CommonOptions(Options):
         """Why each option that the others leave without effect has none."""
         return {}
 
+    def implied(self) -> dict[str, Any]:
+        """The options whose values the others decide."""
+        return {}
+
     def published_variant(self) -> str | None:
         """The setting, if any, that the dissertation defines for the plain model alone."""
         return None
@@ -127,7 +131,10 @@ class CrossFitOptions(CommonOptions):
             reasons["weight_cap"] = "theta weighs no rows by their propensity"
         if self.outcome_learners and self.treatment_learners:
             reasons["learners"] = "outcome_learners and treatment_learners replace it"
-        return reasons
+        return reasons | dict.fromkeys(self.implied(), "a search ends in one least-squares fit")
+
+    def implied(self) -> dict[str, Any]:
+        return {"variance": "jackknife", "pooling": "pooled"} if self.search else {}
 
     def published_variant(self) -> str | None:
         if "instrumented" in self.score:
