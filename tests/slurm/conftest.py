@@ -1,6 +1,7 @@
 """One real Slurm cluster on loopback, on which the tests' scenarios run side by side."""
 
 import os
+import shutil
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,10 @@ import pytest
 import yaml
 from sweep_project import Project
 
+from dmlsweep.core.output import replacing
+
 SANDBOX = Path(__file__).with_name("slurm-sandbox")
+COMMANDS = ("sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "sshare")
 
 
 class Site:
@@ -25,7 +29,10 @@ class Site:
             "PATH": f"{sandbox / 'bin'}:{os.environ['PATH']}",
         }
         self.add_partition(self.partition)
-        self.project = Project(folder, self.environment, replications=16, shard_size=8)
+        self.wrappers = folder / "wrappers"
+        self.wrappers.mkdir()
+        wrapped = {**self.environment, "PATH": f"{self.wrappers}:{self.environment['PATH']}"}
+        self.project = Project(folder, wrapped, replications=16, shard_size=8)
         self.edit_profile(
             {
                 "default-resources": {
@@ -46,6 +53,14 @@ class Site:
     def slurm(self, *command):
         return subprocess.check_output(command, env=self.environment, text=True, cwd=self.sandbox)
 
+    def precede(self, shell, commands=COMMANDS):
+        """Make the sweep's Slurm commands run a line of shell first. The test's own do not."""
+        for command in commands:
+            real = shutil.which(command)
+            with replacing(self.wrappers / command) as draft:
+                draft.write_text(f'#!/bin/sh\n{shell}\nexec {real} "$@"\n')
+                draft.chmod(0o755)
+
     def add_partition(self, name, *settings):
         nodes = ",".join(self.nodes)
         self.slurm("scontrol", "create", f"PartitionName={name}", f"Nodes={nodes}", *settings)
@@ -58,8 +73,8 @@ class Site:
         )
         return [tuple(line.split("|")) for line in listing.splitlines()]
 
-    def start(self, target="tables"):
-        return self.project.start("snakemake", target, "--profile", "slurm")
+    def start(self, target="tables", *flags):
+        return self.project.start("snakemake", target, "--profile", "slurm", *flags)
 
 
 @pytest.fixture(scope="session")

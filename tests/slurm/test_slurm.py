@@ -5,6 +5,7 @@ Each scenario runs in a thread of its own, beside the others, and its test check
 
 import os
 import signal
+import time
 from contextlib import suppress
 
 import psutil
@@ -13,11 +14,13 @@ from sweep_project import has_ended, wait_for
 
 pytestmark = pytest.mark.slurm
 
+OUTAGE_SECONDS = float(os.environ.get("OUTAGE_SECONDS", "15"))
 
-def start_held(site, target="tables"):
+
+def start_held(site, target="tables", *flags):
     """Start a sweep, and wait until each of two nodes is in the middle of a shard."""
     site.project.hold()
-    run = site.start(target)
+    run = site.start(target, *flags)
     workers = site.project.held_workers(2)
     assert sorted(worker["node"] for worker in workers) == sorted(site.nodes)
     return run, workers
@@ -98,19 +101,102 @@ def node_killed(site):
         (timed_out, "TIMEOUT"),
     ],
 )
-def test_a_lost_job_is_retried_with_more_time_and_memory(finished, state):
+def test_a_lost_job_is_retried_with_more_time_only_after_a_time_out(finished, state):
     site, (lost, saved) = finished
     assert len(saved) >= 6
     site.project.assert_recovered(saved, redone=1)
     jobs = site.jobs("%i", "%T", "%l", "%m")
     assert [job[1] for job in jobs] == [state if job[0] == lost else "COMPLETED" for job in jobs]
     first, retry = next(job for job in jobs if job[0] != lost), jobs[2]
-    assert int(retry[2].removesuffix(":00")) >= 2 * int(first[2].removesuffix(":00")) - 1
-    assert int(retry[3].removesuffix("M")) > int(first[3].removesuffix("M"))
+    growth = int(retry[2].removesuffix(":00")) / int(first[2].removesuffix(":00"))
+    assert round(growth) == (2 if state == "TIMEOUT" else 1)
+    assert retry[3] == first[3]
+
+
+def outage(site):
+    run, (victim, _) = start_held(site)
+    site.precede('echo "error: Unable to contact slurm controller (connect failure)" >&2; exit 1')
+    site.slurm("scancel", victim["job"])
+    wait_for(lambda: has_ended(victim["pid"]))
+    saved = site.project.saved()
+    site.project.release()
+    time.sleep(OUTAGE_SECONDS)
+    wait_for(lambda: "Slurm does not answer" in run.log.read_text())
+    # Listings come back first, so that the retry meets a failing sbatch.
+    site.precede("", ["squeue"])
+    wait_for(lambda: "Slurm refuses new jobs" in run.log.read_text())
+    site.precede("")
+    return saved, run.finish()
+
+
+@pytest.mark.parametrize("scenario", [outage])
+def test_a_sweep_ends_after_its_commands_have_failed_while_a_job_was_lost(finished):
+    site, (saved, log) = finished
+    site.project.assert_recovered(saved, redone=1)
+    assert sorted(site.jobs("%T")) == [("CANCELLED",)] + [("COMPLETED",)] * 3
+    assert log.count("Trying to restart job") == 1
+
+
+def submit_limit(site):
+    site.slurm("sacctmgr", "-i", "add", "qos", "single", "MaxSubmitJobsPerUser=1")
+    site.slurm("sacctmgr", "-i", "modify", "account", "sandbox", "set", "qos+=single")
+    return site.start("tables", "--retries", "0", "--slurm-qos", "single").finish()
+
+
+@pytest.mark.parametrize("scenario", [submit_limit])
+def test_a_submit_limit_below_jobs_costs_no_retry_and_raises_no_request(finished):
+    site, log = finished
+    assert "QOSMaxSubmitJobPerUserLimit" in log
+    site.project.assert_recovered(site.project.saved(), redone=0)
+    first, second, _ = site.jobs("%T", "%l", "%m")
+    assert first == second
+
+
+def wrong_partition(site):
+    flags = ("--set-resources", "shard:slurm_partition=absent")
+    return site.start("tables", *flags).finish(succeeds=False)
+
+
+@pytest.mark.parametrize("scenario", [wrong_partition])
+def test_a_request_that_slurm_will_never_take_fails_at_once(finished):
+    _, log = finished
+    assert "invalid partition specified: absent" in log
+    assert "Trying to restart" not in log
+
+
+def never_listed(site):
+    site.project.edit(replications=8)
+    site.precede("exit 0", ["squeue", "sacct"])
+    site.start().finish()
+
+
+@pytest.mark.parametrize("scenario", [never_listed])
+def test_a_sweep_ends_although_no_listing_shows_its_jobs(finished):
+    site, _ = finished
+    site.project.assert_recovered(site.project.saved(), redone=0)
+    assert len(site.jobs("%T")) == 2
+
+
+def interrupted(site):
+    run, workers = start_held(site)
+    run.signal_group(signal.SIGINT)
+    run.finish(succeeds=False)
+    wait_for(lambda: all(has_ended(worker["pid"]) for worker in workers))
+    wait_for(lambda: ("COMPLETING",) not in site.jobs("%T"))
+
+
+@pytest.mark.parametrize("scenario", [interrupted])
+def test_ctrl_c_cancels_the_jobs_and_they_save(finished):
+    site, _ = finished
+    assert site.jobs("%T") == [("CANCELLED",)] * 2
+    assert len(site.project.saved()) >= 6
 
 
 def head_killed(site):
-    run, _ = start_held(site)
+    # Root sees hidden partitions, so this hides the jobs as such a partition would from a user.
+    site.precede('case " $* " in *" --all "*) ;; *) exit 0 ;; esac', ["squeue"])
+    site.project.environment["SQUEUE_PARTITION"] = "main"
+    run, _ = start_held(site, "tables", "--slurm-jobname-prefix", "mine")
     run.signal_group(signal.SIGKILL)
     run.finish(succeeds=False)
     assert site.jobs("%T") == [("RUNNING",)] * 2
@@ -129,6 +215,7 @@ def test_the_same_command_takes_over_from_a_killed_head(finished):
     site.project.assert_recovered(saved, redone=2)
     jobs = site.jobs("%T")
     assert jobs[:2] == [("CANCELLED",)] * 2
+    assert site.jobs("%j")[0][0].startswith("mine_")
     assert set(jobs[2:]) == {("COMPLETED",)}
 
 

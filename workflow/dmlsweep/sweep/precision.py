@@ -46,7 +46,7 @@ def settle(study: "Study") -> Standing:
     for entry in study.entries:
         by_scenario[entry.scenario.label].append(entry)
     for scenario, entries in by_scenario.items():
-        cells = [Sample(study.rows(entry, range(entry.cap)), entry.cap) for entry in entries]
+        cells = [Sample(study.rows(entry, range(entry.cap)).table, entry.cap) for entry in entries]
         count = climb(cells, targets)
         for entry in entries:
             entry.planned = min(count, entry.cap)
