@@ -1,5 +1,6 @@
 # snakemake --profile profiles/alpine        See docs/cluster.md.
 # Written from RMACC Alpine's documentation of August 2026. It has not been run there.
+# Start it on persistence1, after `module load slurm/alpine`, from a folder in /projects/$USER.
 
 default-resources:
   tmpdir: system_tmpdir

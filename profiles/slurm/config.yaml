@@ -12,7 +12,7 @@ resources:
   runtime: 1440
   mem_mb: 64000
 
-# Jobs in the queue at once. Keep it below the site's limit per user.
+# Jobs in the queue at once. Past the site's limit per user, the rest wait in Snakemake.
 jobs: 200
 
 # The rest needs no change.
