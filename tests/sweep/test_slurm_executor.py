@@ -59,9 +59,10 @@ class Cluster:
         }
         for name, method in below.items():
             monkeypatch.setattr(plugin.Executor, name, method)
+        monkeypatch.setattr(slurm_executor.Executor, "shortages", self.shortages)
         settings = plugin.ExecutorSettings(status_command="squeue")
         self.executor = slurm_executor.Executor(
-            SimpleNamespace(executor_settings=settings), logging.getLogger(), self.shortages
+            SimpleNamespace(executor_settings=settings), logging.getLogger()
         )
 
     def ask(self, *command):

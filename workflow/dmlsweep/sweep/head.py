@@ -4,7 +4,6 @@ import argparse
 import os
 import signal
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -108,9 +107,8 @@ class Head:
 
         settings = arguments["executor_settings"]
         settings.jobname_prefix = settings.jobname_prefix or slurm.JOB_PREFIX
-        self._shortages = Counter()
-        executor = partial(Executor, shortages=self._shortages)
-        arguments["executor_plugin"] = replace(arguments["executor_plugin"], executor=executor)
+        self._shortages = Executor.shortages
+        arguments["executor_plugin"] = replace(arguments["executor_plugin"], executor=Executor)
         slurm.cancel_orphans()
 
     def _pretend(self, execute: Callable[[], Any]) -> Any:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import snakemake_executor_plugin_slurm as plugin
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
@@ -64,9 +64,11 @@ class _Watch:
 
 
 class Executor(plugin.Executor):
-    def __init__(self, workflow: Any, logger: Any, shortages: Shortages) -> None:
+    # Each round of a sweep has an executor of its own.
+    shortages: ClassVar[Shortages] = Counter()
+
+    def __init__(self, workflow: Any, logger: Any) -> None:
         # The base class starts the polling thread, so all that it reads must exist first.
-        self._shortages = shortages
         self._interval = workflow.executor_settings.init_seconds_before_status_checks
         self._sources: list[Source] = [slurm.in_queue, slurm.in_any_queue, slurm.in_accounts]
         if workflow.executor_settings.status_command == "sacct":
@@ -242,7 +244,7 @@ class Executor(plugin.Executor):
         for lack, sign in _SHORT_OF.items():
             if sign.search(evidence):
                 for job in info.job if info.job.is_group() else [info.job]:
-                    self._shortages[tuple(job.wildcards), lack] += 1
+                    self.shortages[tuple(job.wildcards), lack] += 1
         message = f"Slurm job {info.external_jobid} ended: {state}. "
         self.report_job_error(info, msg=message, aux_logs=[str(log)])
 
@@ -251,13 +253,16 @@ class Executor(plugin.Executor):
 
     def cancel(self) -> None:
         """The base class misses the jobs that are being submitted or polled."""
-        self._stopping.set()
+        self._stop()
         with self._submitting:
             slurm.cancel(self.run_uuid, list(self._watched))
         self.shutdown()
 
     def shutdown(self) -> None:
+        self._stop()
+        super().shutdown()
+
+    def _stop(self) -> None:
         with self.lock:
             self.wait = False
         self._stopping.set()
-        super().shutdown()
