@@ -20,3 +20,9 @@ def is_constant_within(lines: np.ndarray, codes: np.ndarray) -> Any:
     last_row = np.empty(codes.max() + 1, int)
     last_row[codes] = np.arange(len(codes))
     return np.all(lines[..., last_row[codes]] == lines, axis=-1)
+
+
+def means_within(lines: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """For each of several lines, its mean in each level."""
+    sizes = np.bincount(codes)
+    return np.reshape([np.bincount(codes, line) for line in lines], (-1, len(sizes))) / sizes
