@@ -22,7 +22,7 @@ def with_body(project, body, **study):
         ("1 / 0", "ZeroDivisionError: division by zero"),
         ("sys.exit(0)", "SystemExit: 0"),
         ("Estimate(float('nan'), 1.0)", "the estimate is nan"),
-        ("(0.5, 1.0)", "must return a dmlsweep.Estimate, not tuple"),
+        ("(0.5, 1.0)", "must return a dmlsweep.Estimate"),
     ],
 )
 def test_a_bad_replication_is_a_row_and_the_rest_go_on(project, outcome, error):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dmlsweep import designs
+from dmlsweep.designs.base import Design
 from dmlsweep.errors import InputError
 from dmlsweep.sweep import worker
 from dmlsweep.sweep.plan import Plan
@@ -60,7 +60,7 @@ CHANGES = {
     "parameter": lambda project, patch: project.edit(scenarios=[{**GRID, "n": 41}]),
     "option": lambda project, patch: project.edit(estimators=[{**PROBE, "scale": 3.0}]),
     "plug-in": lambda project, patch: project.edit_probe("SHIFT = 0.0", "SHIFT = 1.0"),
-    "revision": lambda project, patch: patch.setattr(designs, "revision", lambda name: 99),
+    "revision": lambda project, patch: patch.setattr(Design, "revision", 99),
 }
 
 
@@ -91,7 +91,7 @@ def test_a_new_option_keeps_the_cells_in_which_it_is_off(project):
 def test_a_worker_refuses_code_of_another_revision(project, monkeypatch):
     plan = Plan(project.study())
     plan.freeze()
-    monkeypatch.setattr(designs, "revision", lambda name: 99)
+    monkeypatch.setattr(Design, "revision", 99)
     with pytest.raises(InputError, match="dmlsweep has changed"):
         worker.run_shard(plan.jobs[0].output, 8, 1)
     assert not project.calls()

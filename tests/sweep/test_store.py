@@ -9,8 +9,9 @@ from sweep_project import Project
 
 from dmlsweep import designs
 from dmlsweep.errors import InputError
-from dmlsweep.sweep import store
+from dmlsweep.sweep import file_format
 from dmlsweep.sweep.plan import Plan
+from dmlsweep.sweep.rows import Rows, combine, to_table
 
 RELEASED = sorted(Path(__file__).with_name("stores").glob("*"))
 
@@ -19,13 +20,13 @@ def rows(*triples):
     listed = [
         {"replication": r, "status": status, "estimate": value} for r, status, value in triples
     ]
-    return store.Rows(store.to_table(listed), {})
+    return Rows(to_table(listed), {})
 
 
 def test_every_float_and_any_text_is_stored_exactly():
     bits = np.random.default_rng(0).integers(0, 2**64, 5000, dtype=np.uint64).view(float)
     values = [*bits[np.isfinite(bits)].tolist(), 5e-324, 0.1]
-    table = store.to_table([{"estimate": value, "error": 'é\n"\0\udcff'} for value in values])
+    table = to_table([{"estimate": value, "error": 'é\n"\0\udcff'} for value in values])
     assert table["estimate"].to_pylist() == values
     assert table["error"][0].as_py() == 'é\n"\0?'
 
@@ -33,7 +34,7 @@ def test_every_float_and_any_text_is_stored_exactly():
 def test_duplicates_are_dropped_and_a_result_beats_a_failure():
     first = rows((2, "failed", None), (2, "failed", None), (3, "ok", 0.3), (3, "ok", 3.0))
     second = rows(*((r, "ok", value) for r in range(5) for value in (r / 10, float(r))))
-    table = store.combine([first, second], range(1, 4)).table
+    table = combine([first, second], range(1, 4)).table
     assert table["estimate"].to_pylist() == [0.1, 1.0, 0.2, 2.0, 0.3, 3.0]
 
 
@@ -49,7 +50,7 @@ def test_a_flipped_bit_in_the_numbers_is_noticed(project):
 def test_each_file_says_what_wrote_it(project):
     (job,) = project.run_here().jobs
     about = json.loads(pq.read_metadata(job.output).metadata[b"dmlsweep"])
-    assert about["format"] == store.FORMAT
+    assert about["format"] == file_format.FORMAT
     assert (
         about["cell"]["parameters"]
         == designs.built_in_design("alanazi2022", {"n": 40, "p": 3}).parameters
@@ -59,9 +60,12 @@ def test_each_file_says_what_wrote_it(project):
     )
 
 
-def test_a_later_format_is_refused_rather_than_overwritten(project, monkeypatch):
-    project.run_here()
-    monkeypatch.setattr(store, "FORMAT", 0)
+def test_a_later_format_is_refused_rather_than_overwritten(
+    project,
+):
+    (job,) = project.run_here().jobs
+    table = pq.ParquetFile(job.output).read()
+    pq.write_table(table.replace_schema_metadata({"dmlsweep": '{"format": 3}'}), job.output)
     with pytest.raises(InputError, match="later dmlsweep"):
         Plan(project.study())
 

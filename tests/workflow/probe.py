@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import secrets
+import subprocess
 import time
 from pathlib import Path
 
@@ -29,15 +30,20 @@ def fit(data, rng, scale=1.0):
         if fits == 5:
             disturb()
     (HERE / "calls" / f"{estimate.hex()}_{secrets.token_hex(4)}").touch()
-    if (HERE / "fail").exists() and rng.random() < float((HERE / "fail").read_text()):
+    if (HERE / "fail").exists() and rng.random() < failing_share():
         raise RuntimeError("the probe was told to fail")
     return Estimate(estimate, se)
 
 
+def failing_share():
+    # Read by another program, as a file that the plug-in opened would count as its code.
+    return float(subprocess.check_output(["cat", HERE / "fail"]))
+
+
 def disturb():
     if (HERE / "full").exists():
-        # From here on, a write stops partway, as on a full disk.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+        # From here on, a write of the job stops partway, as on a full disk.
+        resource.prlimit(os.getppid(), resource.RLIMIT_FSIZE, (500, 500))
         return
     about = {
         "pid": os.getpid(),

@@ -17,9 +17,8 @@ import pyarrow.parquet as pq
 import yaml
 
 from dmlsweep.sweep import scaffold, worker
-from dmlsweep.sweep.collect import collect
-from dmlsweep.sweep.plan import Plan, planned_counts
-from dmlsweep.sweep.store import CellStore
+from dmlsweep.sweep.collect import collect, planned_counts
+from dmlsweep.sweep.plan import Plan
 from dmlsweep.sweep.study import Study
 
 # Only a hung test waits this long.
@@ -163,8 +162,8 @@ class Project:
 
     def saved(self):
         """The estimates in the store."""
-        entries = self.study().entries
-        held = (CellStore.of(self.results, e.cell.folder).rows(range(e.planned)) for e in entries)
+        study = self.study()
+        held = map(study.rows, study.entries)
         return {value for rows in held for value in rows.table["estimate"].to_pylist()}
 
     def rows(self, table="replications"):
@@ -174,7 +173,8 @@ class Project:
         return json.loads((self.output / "study.json").read_text())
 
     def numbers(self):
-        keys, values = ("scenario", "estimator", "score", "replication"), ("estimate", "se")
+        keys = ("scenario", "estimator", "score", "replication", "estimand", "arm", "group")
+        values = ("estimate", "se")
         rows = self.rows()
         numbers = {tuple(map(row.get, keys)): tuple(map(row.get, values)) for row in rows}
         assert len(numbers) == len(rows) > 0

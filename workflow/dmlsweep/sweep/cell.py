@@ -3,13 +3,14 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from dmlsweep import plugins
 from dmlsweep.designs.base import Drawable
 from dmlsweep.estimators.method import Method
+from dmlsweep.sweep import _pending  # noqa: F401
 
 # Part of every cell's hash: raise it whenever the random streams or the pilot change.
 REVISION = 1
@@ -53,6 +54,11 @@ class Cell:
     # These say where to find the plug-ins and the file parameters, and are not hashed.
     snapshots: dict[str, plugins.Snapshot]
     files: dict[str, str]
+    # The hash of each file under `depends:`, by its path. `plugin_revisions` stands for them.
+    depends: dict[str, str] = field(default_factory=dict)
+    # The folder, where it is not the one that the hash names, and the one that this replaces.
+    home: str | None = None
+    replaces: str | None = None
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -61,6 +67,8 @@ class Cell:
 
     @cached_property
     def folder(self) -> str:
+        if self.home:
+            return self.home
         size = [f"{key}{self.parameters[key]}" for key in ("n", "p") if self.parameters.get(key)]
         words = [_short(self.design), *size, _short(self.method)]
         slug = "_".join(re.sub(r"[^A-Za-z0-9]+", "-", word)[:24].strip("-") for word in words)
@@ -90,10 +98,9 @@ class Cell:
     def estimator(self) -> Method:
         return plugins.method(self.method, self.options)
 
-    @cached_property
-    def scores(self) -> list[str]:
-        """The `score` of each row that one replication gives."""
-        return [key.score for key in self.estimator.planned]
+    @property
+    def plugin_folders(self) -> list[str]:
+        return [self.snapshots[file]["folder"] for file in sorted(self.snapshots)]
 
     @property
     def needs_pilot(self) -> bool:

@@ -1,10 +1,21 @@
-"""Replays one replication, and clears the failed ones for another try."""
+"""Replays one replication or redraws its data, and clears the failed ones for another try."""
 
+import faulthandler
+from contextlib import chdir
+from pathlib import Path
+
+from dmlsweep.core.data import Data
 from dmlsweep.core.parallel import using_threads
 from dmlsweep.errors import InputError, unknown
-from dmlsweep.sweep import guard, replication
+from dmlsweep.sweep import guard, provenance, replication
+from dmlsweep.sweep.rows import Rows, to_table, with_intervals
 from dmlsweep.sweep.store import CellStore
 from dmlsweep.sweep.study import Entry, Study
+
+_PRINTED = (
+    *("score", "estimand", "arm", "group", "theta", "estimate", "se"),
+    *("ci_lower", "ci_upper", "gap_lower", "gap_upper", "error", "warnings"),
+)
 
 
 def _find(study: Study, wanted: str) -> Entry:
@@ -24,22 +35,37 @@ def replay(study: Study, wanted: str, index: int) -> BaseException | None:
     if not 0 <= index < entry.planned:
         raise InputError(f"this cell's replications are 0 to {entry.planned - 1}, not {index}")
     print(f"{entry.estimator.label} on {entry.scenario.label}, replication {index}", flush=True)
-    chosen = CellStore.of(study.results, entry.cell.folder).pilot()
+    # A crash is to show where it happened, too.
+    faulthandler.enable(2)
+    pilot = study.store(entry).pilot()
     with using_threads(1):
-        if chosen is None:
-            chosen = replication.pilot(entry.cell) if entry.cell.needs_pilot else {}
-        rows, error = replication.run(entry.cell, index, chosen)
-    for row in rows if error is None else ():
-        print("  ".join(f"{key} {row[key]}" for key in ("score", "theta", "estimate", "se")))
+        chosen = pilot.options if pilot else {}
+        if pilot is None and entry.cell.needs_pilot:
+            chosen = replication.pilot(entry.cell)
+        rows, error = replication.run(entry.cell, index, chosen, study.settings.level)
+    shown = with_intervals(Rows(to_table(rows), {}), study.settings.level).table.to_pylist()
+    for row in shown if error is None else ():
+        print("  ".join(f"{key} {row[key]}" for key in _PRINTED if row[key] is not None))
     return error
+
+
+def redraw(results: Path, folder: str, index: int) -> Data:
+    """The very data that a replication of the cell in `folder` saw."""
+    cell, store, _ = CellStore.of(results, folder).frozen()
+    if any(cell.revisions.get(name) != now for name, now in cell.drawable.revisions.items()):
+        raise InputError(f"the design {cell.design} has changed since {folder} was computed")
+    files = list(store.files(range(index, index + 1)))
+    outdated = files and all(file.outdated for file in files)
+    if outdated or provenance.changed(cell.depends):
+        raise InputError(f"a file that {folder} depends on has changed since it was computed")
+    with using_threads(1), chdir("."):
+        return replication.draw(cell, index)
 
 
 def forget(study: Study) -> int:
     """Make the study's failed replications missing again, and return their number."""
     with guard.sole_sweep():
         return sum(
-            CellStore.of(study.results, entry.cell.folder).forget_failures(
-                entry.cell, range(entry.planned)
-            )
+            study.store(entry).forget_failures(entry.cell, range(entry.planned))
             for entry in study.entries
         )

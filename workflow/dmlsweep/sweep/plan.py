@@ -1,16 +1,19 @@
 """The jobs that a study still needs, given what the store holds."""
 
 import math
-from collections.abc import Mapping, Sequence
-from importlib.metadata import version
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from dmlsweep.errors import InputError
-from dmlsweep.sweep import cost, store
-from dmlsweep.sweep.cell import Cell, digest
+from dmlsweep.sweep import audit, collect, cost, provenance, user_files
+from dmlsweep.sweep.cell import Cell
+from dmlsweep.sweep.collect import planned_counts
 from dmlsweep.sweep.replication import PILOT_DATA_SETS
-from dmlsweep.sweep.store import CellStore
+from dmlsweep.sweep.rows import Rows, durations
+from dmlsweep.sweep.store import CellStore, Held
 from dmlsweep.sweep.study import Entry, Study
 
 MAX_JOBS = 100_000
@@ -18,19 +21,17 @@ SHARD_MINUTES = 20
 # On one machine a job costs about a second, so shards can be small enough to fill every core.
 _SHARDS_PER_CORE = 4
 _SHORTEST_LOCAL_SHARD_SECONDS = 20
+# Storing a row takes about this long, however quick its fit.
+_SHORTEST_SECONDS = 1e-4
 
 
-def fingerprint(description: Mapping[str, Any], checksums: Mapping[str, list[int]]) -> str:
-    """Stands for all that the tables depend on. `checksums` are those of each cell's shards."""
-    return digest([version("dmlsweep"), description, checksums])
-
-
-def planned_counts(description: Mapping[str, Any]) -> dict[str, int]:
-    """Each cell folder's replications. Two names for one estimator share a folder."""
-    counts: dict[str, int] = {}
-    for cell in description["cells"]:
-        counts[cell["folder"]] = max(cell["planned"], counts.get(cell["folder"], 0))
-    return counts
+def measured_seconds(held: Held) -> float | None:
+    """How long a replication has taken on average, if any has run."""
+    each = [durations(file.rows) for file in held.files]
+    # A job's first replication also pays for loading and compiling.
+    taken = np.concatenate([[], *(times[1:] for times in each)])
+    taken = taken if len(taken) else np.concatenate([[], *each])
+    return max(float(taken.mean()), _SHORTEST_SECONDS) if len(taken) else None
 
 
 class Job(NamedTuple):
@@ -46,46 +47,73 @@ class _Gap(NamedTuple):
     entry: Entry
     span: range
     missing: Sequence[int]
+    cost: cost.Cost
 
 
 class Plan:
-    """`cores` is the size of the machine, where all jobs run on this one."""
+    """`cores` is the size of the machine, where all jobs run on this one.
 
-    def __init__(self, study: Study, cores: int | None = None) -> None:
+    Stored cells may first be replayed, and what that shows is recorded, except in a dry run.
+    """
+
+    def __init__(self, study: Study, cores: int | None = None, dry_run: bool = False) -> None:
         self.study = study
+        self._budget = audit.Budget(only_looking=dry_run)
+        study.check_stored(self._budget)
         self.description = study.description()
         self.reduction = cost.of_reduction(len(study.entries), study.total_replications)
         # By cell folder, and by cell folder and range.
         self.pilots: dict[str, Job] = {}
         self.shards: dict[tuple[str, str], Job] = {}
-        entries = {entry.cell.folder: entry for entry in study.entries}
+        self._entries = {entry.cell.folder: entry for entry in study.entries}
+        self._outdated: dict[Path, tuple[CellStore, range]] = {}
+        self._installed: dict[frozenset[str], dict[str, str]] = {}
         checksums, gaps = {}, []
         for folder, planned in planned_counts(self.description).items():
-            finished = CellStore.of(study.results, folder).shards(range(planned))
-            checksums[folder] = [shard.checksum for shard in finished]
-            gaps += self._look_up(entries[folder], store.gaps(range(planned), finished))
-        seconds_left = sum(gap.entry.cost.seconds * len(gap.missing) for gap in gaps)
+            entry = self._entries[folder]
+            held = study.store(entry).held(range(planned))
+            checksums[folder] = [shard.checksum for shard in held.shards]
+            gaps += self._look_up(entry, held)
+            if entry.cell.snapshots and held.files:
+                self._check_versions(entry, audit.sample(held.files))
+        seconds_left = sum(gap.cost.seconds * len(gap.missing) for gap in gaps)
         for gap in gaps:
             self._add_shards(gap, self._shard_seconds(seconds_left, cores))
-        collected = store.read_json(study.results / study.settings.name / "study.json") or {}
-        current = fingerprint(self.description, checksums)
-        self.tables_are_current = not gaps and collected.get("fingerprint") == current
+        self.tables_are_current = not gaps and collect.is_current(
+            study.results, self.description, checksums
+        )
 
     @property
     def jobs(self) -> list[Job]:
         return [*self.pilots.values(), *self.shards.values()]
 
-    def _look_up(self, entry: Entry, spans: list[range]) -> list[_Gap]:
-        cell_store = CellStore.of(self.study.results, entry.cell.folder)
-        if spans and entry.cell.needs_pilot and cell_store.pilot() is None:
+    def _look_up(self, entry: Entry, held: Held) -> list[_Gap]:
+        if not held.gaps:
+            return []
+        store = self.study.store(entry)
+        each = entry.cost._replace(seconds=measured_seconds(held) or entry.cost.seconds)
+        if entry.cell.needs_pilot and store.pilot() is None:
             # A pilot fits every learner, where a replication fits one.
-            work = entry.cost.of_job(PILOT_DATA_SETS * len(entry.cell.options["learners"]))
-            self.pilots[entry.cell.folder] = Job(entry.cell, cell_store.pilot_path, 0, work)
-        held = {index for file in cell_store.progress(spans) for index in file.rows.statuses()}
+            work = each.of_job(PILOT_DATA_SETS * len(entry.cell.options["learners"]))
+            self.pilots[entry.cell.folder] = Job(entry.cell, store.pilot_path, 0, work)
+        for file in held.others:
+            if file.path.parent == store.folder:
+                self._outdated[file.path] = store, file.span
+        saved = {index for file in held.others for index in file.rows.statuses()}
         return [
-            _Gap(entry, span, [index for index in span if index not in held] if held else span)
-            for span in spans
+            _Gap(entry, span, [i for i in span if i not in saved] if saved else span, each)
+            for span in held.gaps
         ]
+
+    def _check_versions(self, entry: Entry, rows: Rows) -> None:
+        """A plug-in's library may be the estimator itself, so finished cells are checked too.
+
+        Other cells are checked by the jobs that add to them.
+        """
+        if (names := frozenset(rows.versions)) not in self._installed:
+            self._installed[names] = provenance.installed_versions(names)
+        store = self.study.store(entry)
+        audit.check_versions(entry.cell, store, rows, self._installed[names], self._budget)
 
     def _shard_seconds(self, seconds_left: float, cores: int | None) -> float:
         minutes = self.study.settings.shard_minutes
@@ -96,24 +124,32 @@ class Plan:
 
     def _add_shards(self, gap: _Gap, shard_seconds: float) -> None:
         """Cut the gap into ranges with equal shares of what is missing."""
-        entry, span, missing = gap
-        size = self.study.settings.shard_size or max(1, round(shard_seconds / entry.cost.seconds))
+        entry, span, missing, each = gap
+        size = self.study.settings.shard_size or max(1, round(shard_seconds / each.seconds))
         count = max(1, math.ceil(len(missing) / size))
         if len(self.shards) + count > MAX_JOBS:
             raise InputError(f"over {MAX_JOBS:,} jobs is past the limit; ask for larger shards")
         cuts = [len(missing) * part // count for part in range(count + 1)]
         edges = [span.start, *(missing[cut] for cut in cuts[1:-1]), span.stop]
-        cell_store = CellStore.of(self.study.results, entry.cell.folder)
+        cell_store = self.study.store(entry)
         for part in range(count):
             output = cell_store.shard_path(range(edges[part], edges[part + 1]))
             share = cuts[part + 1] - cuts[part]
-            job = Job(entry.cell, output, share, entry.cost.of_job(share))
+            job = Job(entry.cell, output, share, each.of_job(share))
             self.shards[entry.cell.folder, output.stem] = job
 
     def freeze(self) -> None:
-        """Write down each cell that has work to do."""
-        for cell in {job.cell for job in self.shards.values()}:
-            CellStore.of(self.study.results, cell.folder).freeze(cell)
+        """Write down each cell, and clear the way for the jobs."""
+        cells = [entry.cell for entry in self._entries.values()]
+        tables = {cell.parameters[key]: path for cell in cells for key, path in cell.files.items()}
+        for name, original in tables.items():
+            user_files.freeze(Path(original), self.study.results / "cells/_files" / name)
+        for entry in self._entries.values():
+            self.study.store(entry).freeze(entry.cell, entry.cost.seconds)
+        for job in self.shards.values():
+            if job.output in self._outdated:
+                store, span = self._outdated.pop(job.output)
+                store.set_aside(span)
 
     def summary(self) -> str:
         jobs = self.jobs
@@ -131,4 +167,6 @@ class Plan:
                 f"  core-hours:         {hours:,.{1 if hours >= 1 else 3}f} (estimated)",
                 f"  peak memory:        {max(job.cost.mem_mb for job in jobs) / 1000:.1f} GB a job",
             ]
+        if unchecked := len(self._budget.put_off):
+            lines.append(f"  still to be checked: {unchecked:,} cells, by replay when it starts")
         return "\n".join(lines)

@@ -1,9 +1,11 @@
 """One replication of a cell: its random streams, its data and its rows."""
 
 import math
-import random
 import time
-from collections.abc import Mapping
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import chdir
+from dataclasses import replace
 from enum import IntEnum
 from typing import Any
 
@@ -11,15 +13,15 @@ import numpy as np
 
 from dmlsweep import designs, plugins
 from dmlsweep.core.data import Data
-from dmlsweep.core.estimate import Estimate
+from dmlsweep.core.estimate import Estimate, Key
 from dmlsweep.errors import InfeasibleError, InputError
 from dmlsweep.estimators import fit as fitting
 from dmlsweep.sweep.cell import Cell
+from dmlsweep.sweep.faults import ends_the_job
+from dmlsweep.sweep.rows import Row
 
 PILOT_DATA_SETS = 5
-_ERROR_LENGTH = 1000
-
-Row = dict[str, Any]
+_TEXT_LENGTH = 2000
 
 
 class Stream(IntEnum):
@@ -29,83 +31,158 @@ class Stream(IntEnum):
     PILOT_FIT = 3
 
 
-def _rng(cell: Cell, stream: Stream, replication: int) -> np.random.Generator:
+def stream(cell: Cell, kind: Stream, replication: int) -> np.random.Generator:
     if cell.snapshots:
         # Plug-ins may draw from the global generators, as scikit-learn does by default.
-        state = np.random.SeedSequence(cell.entropy, spawn_key=(stream, replication, 1))
-        words = state.generate_state(4)
-        np.random.seed(words)  # noqa: NPY002
-        random.seed(words.tobytes())
-    seed = np.random.SeedSequence(cell.entropy, spawn_key=(stream, replication, 0))
+        state = np.random.SeedSequence(cell.entropy, spawn_key=(kind, replication, 1))
+        plugins.reseed(state.generate_state(4))
+    seed = np.random.SeedSequence(cell.entropy, spawn_key=(kind, replication, 0))
     return np.random.Generator(np.random.PCG64(seed))
 
 
-def draw(cell: Cell, replication: int, stream: Stream = Stream.DATA) -> Data:
+def draw(cell: Cell, replication: int, kind: Stream = Stream.DATA) -> Data:
     plugins.pin(cell.snapshots)
-    data = designs.draw(cell.drawable, _rng(cell, stream, replication), replication)
-    if data.theta is None or not math.isfinite(data.theta):
+    data = designs.draw(cell.drawable, stream(cell, kind, replication), replication)
+    if data.theta is None and not data.truth:
         raise InputError(f"{cell.design} must give the true effect: Data(y, d, x, theta=...)")
     return data
 
 
-def fit(cell: Cell, replication: int, data: Data, chosen: Mapping[str, Any]) -> list[Estimate]:
-    """One estimate for each score. `chosen` are the pilot's options."""
-    rng = _rng(cell, Stream.FIT, replication)
-    return fitting.fit(cell.estimator.after_pilot(chosen), data, rng)[: len(cell.scores)]
-
-
 def pilot(cell: Cell) -> dict[str, Any]:
-    """The options that a pilot chooses, on data that no replication sees."""
-    data_sets = (draw(cell, index, Stream.PILOT_DATA) for index in range(PILOT_DATA_SETS))
+    """The options that a pilot chooses, on data that no replication sees if the design can."""
+    available = getattr(cell.drawable, "available", None) or PILOT_DATA_SETS
+    data_sets = (
+        draw(cell, index % available, Stream.PILOT_DATA) for index in range(PILOT_DATA_SETS)
+    )
     try:
-        return cell.estimator.pilot(data_sets, _rng(cell, Stream.PILOT_FIT, 0))
+        with chdir("."):
+            return cell.estimator.pilot(data_sets, stream(cell, Stream.PILOT_FIT, 0))
     except InfeasibleError:
         # Each replication will record the reason.
         return {}
 
 
 def run(
-    cell: Cell, replication: int, chosen: Mapping[str, Any]
+    cell: Cell, replication: int, chosen: Mapping[str, Any], level: float
 ) -> tuple[list[Row], BaseException | None]:
-    """The rows of one replication, and the error that they record, if any."""
-    shared: Row = {"replication": replication, "status": "ok"}
-    start = time.process_time()
-    drawn = problem = None
+    """The rows of one replication, and the error that they record, if any.
+
+    `chosen` are the pilot's options. A fault of the machine is raised, so that it ends the job.
+    """
+    wall_start, start = time.monotonic(), _cpu_seconds(cell)
+    data = drawn = problem = None
     try:
-        data = draw(cell, replication)
-        drawn = time.process_time()
-        shared["theta"] = float(data.theta or 0)
-        fits = fit(cell, replication, data, chosen)
-        rows: list[Row] = [
-            {"estimate": float(each.estimate), "se": float(each.se or 0)} for each in fits
-        ]
-        rows[0]["weights"] = _weights(fits[0])
-        shared["learner_failures"] = "; ".join(fits[0].learner_failures)[:_ERROR_LENGTH] or None
-    except MemoryError:
-        # Not the replication's fault. The job ends, and its retry asks for more.
-        raise
+        # A plug-in may move elsewhere.
+        with chdir("."):
+            data = draw(cell, replication)
+            drawn = _cpu_seconds(cell)
+            rows = _fitted_rows(cell, data, stream(cell, Stream.FIT, replication), chosen, level)
     except (Exception, SystemExit) as error:
-        infeasible = isinstance(error, InfeasibleError)
-        message = str(error) if infeasible else f"{type(error).__name__}: {error}"
-        shared.update(
-            status="infeasible" if infeasible else "failed", error=message[:_ERROR_LENGTH]
-        )
-        rows, problem = [{} for _ in cell.scores], error
-    end = time.process_time()
-    shared.update(seconds=end - (drawn or end), draw_seconds=(drawn or end) - start)
-    return [
-        {"score": score, **shared, **row} for score, row in zip(cell.scores, rows, strict=True)
-    ], problem
+        if fault := ends_the_job(error, runs_plugins=bool(cell.snapshots)):
+            traceback.print_exception(error)
+            raise fault from None
+        if isinstance(error, InfeasibleError):
+            rows = rows_without_estimates(cell.estimator.planned, "infeasible", str(error))
+        else:
+            message = f"{type(error).__name__}: {error}"
+            rows = rows_without_estimates(cell.estimator.planned, "failed", message)
+        problem = error
+    end = _cpu_seconds(cell)
+    drawn = end if drawn is None else drawn
+    bound = getattr(cell.estimator, "takes_level", False) or any("ci_lower" in row for row in rows)
+    shared = {
+        "replication": replication,
+        "seconds": end - drawn,
+        "draw_seconds": drawn - start,
+        "wall_seconds": time.monotonic() - wall_start,
+        **({"level": level} if bound else {}),
+    }
+    for row in rows:
+        theta = data and data.true_effect(row["estimand"], row["arm"], row["group"])
+        row.update(shared, theta=theta)
+    return rows, problem
 
 
-def _weights(estimate: Estimate) -> list[Row]:
+def rows_without_estimates(keys: Iterable[Key], status: str, error: str) -> list[Row]:
+    return [{**_key(key), "status": status, "error": error[:_TEXT_LENGTH]} for key in keys]
+
+
+def _cpu_seconds(cell: Cell) -> float:
+    return time.process_time() + (plugins.child_seconds() if cell.snapshots else 0)
+
+
+def _fitted_rows(
+    cell: Cell, data: Data, rng: np.random.Generator, chosen: Mapping[str, Any], level: float
+) -> list[Row]:
+    method = cell.estimator.after_pilot(chosen) if chosen else cell.estimator
+    reasons: dict[Key, str] = {}
+    try:
+        estimates = fitting.fit(method, data, rng, level)
+    except fitting.NotIdentifiedError as error:
+        estimates, reasons = error.identified, error.reasons
+    # A plug-in that passes on a built-in's one estimate of θ stays a method without scores.
+    lone = [each.key[1:] for each in estimates] == [Key()[1:]]
+    if lone and estimates[0].score != Key().score and method.planned == [Key()]:
+        estimates = [replace(estimates[0], score=Key().score)]
+    rows = list(map(_row, estimates))
+    for key, reason in reasons.items():
+        rows += rows_without_estimates([key], "infeasible", reason)
+    if weights := _weights(estimates):
+        rows[0]["weights"] = weights
+    if failures := _joined(failure for each in estimates for failure in each.learner_failures):
+        for row in rows:
+            row["learner_failures"] = failures
+    return rows
+
+
+def _row(fit: Estimate) -> Row:
+    row: Row = {**_key(fit.key), "status": "ok", "estimate": float(fit.estimate)}
+    if fit.se is not None:
+        row["se"] = float(fit.se)
+    if math.isfinite(fit.degrees_of_freedom):
+        row["degrees_of_freedom"] = float(fit.degrees_of_freedom)
+    if fit.has_own_interval:
+        row["ci_lower"], row["ci_upper"] = map(float, fit.ci)
+    if fit.gap is not None:
+        row["gap_lower"], row["gap_upper"] = map(float, fit.gap)
+    if fit.warnings:
+        row["warnings"] = _joined([fit.warnings] if isinstance(fit.warnings, str) else fit.warnings)
+    if fit.extras:
+        row["extras"] = [
+            {"name": str(name), "value": None if math.isnan(value) else float(value)}
+            for name, value in fit.extras.items()
+        ]
+    return row
+
+
+def _key(key: Key) -> Row:
+    """In plain text: a subclass of str may not exist outside this process."""
+    return {name: text and str(text) for name, text in zip(key._fields, key, strict=True)}
+
+
+def _joined(texts: Iterable[Any]) -> str:
+    return "; ".join(dict.fromkeys(map(str, texts)))[:_TEXT_LENGTH]
+
+
+def _weights(estimates: Sequence[Estimate]) -> list[Row]:
+    """Each nuisance's, from the first estimate that has it."""
+    first: dict[str, Estimate] = {}
+    for estimate in estimates:
+        for nuisance in estimate.weights:
+            first.setdefault(nuisance, estimate)
     return [
         {
             "nuisance": str(nuisance),
             "learner": str(learner),
-            "weight": float(weight),
-            "best_count": int(estimate.best_counts.get(nuisance, {}).get(learner, 0)),
+            "weight": float(weight) if math.isfinite(weight) else None,
+            "best_count": _count(estimate.best_counts.get(nuisance, {}).get(learner, 0)),
         }
-        for nuisance, weights in estimate.weights.items()
-        for learner, weight in weights.items()
+        for nuisance, estimate in first.items()
+        for learner, weight in estimate.weights[nuisance].items()
     ]
+
+
+def _count(value: Any) -> int:
+    if not 0 <= value < 2**31:
+        raise InputError(f"best_counts must hold counts, not {value!r}")
+    return int(value)

@@ -4,12 +4,15 @@ import os
 import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from dmlsweep.core.estimate import DEFAULT_LEVEL
 from dmlsweep.core.options import Number, Options, Whole
+from dmlsweep.errors import unknown
 
 MAX_REPLICATIONS = 1_000_000
+# The default of `replications` where it is the cap of `precision`.
+PRECISION_CAP = 10_000
 
 # Snakemake reads braces as wildcards, and hands paths to sbatch within double quotes.
 _UNSAFE_IN_PATHS = re.compile(r'[{}$`"\\\x00-\x1f]')
@@ -45,6 +48,12 @@ class Precision(Options):
     bias: Number | None = Field(None, gt=0)
     coverage: Number | None = Field(None, gt=0)
 
+    @model_validator(mode="after")
+    def _has_a_target(self) -> "Precision":
+        if self.bias is None and self.coverage is None:
+            raise ValueError("give a target for bias, for coverage or for both")
+        return self
+
 
 class Settings(Overrides):
     name: str = Field(min_length=1, max_length=60, coerce_numbers_to_str=True)
@@ -62,6 +71,21 @@ class Settings(Overrides):
     # What the cost model assumes of each plug-in, for one replication.
     plugin_seconds: Number = Field(1, gt=0)
     plugin_mem_mb: Whole = Field(1000, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_room_for_precision(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {"replications": PRECISION_CAP, **values} if values.get("precision") else values
+
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _targets(cls, value: Any) -> Any:
+        if value is not None and not isinstance(value, dict):
+            raise ValueError(f"write it as {{bias: 0.002}} or {{coverage: 0.01}}, not {value!r}")
+        for key in value or ():
+            if key not in Precision.model_fields:
+                raise unknown("key", key, Precision.model_fields)
+        return value
 
     @field_validator("name")
     @classmethod

@@ -1,46 +1,63 @@
-"""How far a study is, from its result files alone."""
+"""How far a study is, from its result files."""
 
 import shlex
 import statistics
+import time
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
-from dmlsweep.sweep.store import CellStore
+from dmlsweep.core.text import aligned, one_line
+from dmlsweep.sweep import audit
+from dmlsweep.sweep.plan import measured_seconds
 from dmlsweep.sweep.study import Entry, Study
 
 _COUNTS = ("done", "failed", "infeasible", "missing")
-_ERRORS_SHOWN = 5
+_SHOWN = 5
+
+# By status and text.
+Tally = dict[tuple[str, str], dict[str, Any]]
 
 
 def survey(study: Study) -> dict[str, Any]:
     """The counts and core-hours of each cell, their totals, and the errors, commonest first."""
-    errors: dict[tuple[str, str], dict[str, Any]] = {}
-    cells = [_survey_cell(study, entry, errors) for entry in study.entries]
-    totals = {key: sum(cell[key] for cell in cells) for key in (*_COUNTS, "spent", "left")}
-    ranked = sorted(errors.values(), key=lambda e: (e["status"] != "failed", -e["count"]))
-    return {"name": study.settings.name, "cells": cells, "total": totals, "errors": ranked}
+    budget = audit.Budget(only_looking=True)
+    study.check_stored(budget)
+    errors: Tally = {}
+    learner_failures: Tally = {}
+    cells = [_survey_cell(study, entry, errors, learner_failures) for entry in study.entries]
+    summed = (*_COUNTS, "learner_failures", "spent", "left")
+    return {
+        "name": study.settings.name,
+        "cells": cells,
+        "total": {key: sum(cell[key] for cell in cells) for key in summed},
+        "errors": _ranked(errors),
+        "learner_failures": _ranked(learner_failures),
+        "unchecked": sorted(budget.put_off),
+    }
+
+
+def _ranked(tally: Tally) -> list[dict[str, Any]]:
+    return sorted(tally.values(), key=lambda each: (each["status"] != "failed", -each["count"]))
 
 
 def _survey_cell(
-    study: Study, entry: Entry, errors: dict[tuple[str, str], dict[str, Any]]
+    study: Study, entry: Entry, errors: Tally, learner_failures: Tally
 ) -> dict[str, Any]:
-    table = CellStore.of(study.results, entry.cell.folder).rows(range(entry.planned)).table
-    # Each score repeats its replication's status and time.
-    index, status, error, fitting, drawing = (
-        table[name].to_pylist()[:: len(entry.cell.scores)]
-        for name in ("replication", "status", "error", "seconds", "draw_seconds")
+    store = study.store(entry)
+    held = store.held(range(entry.planned))
+    rows = held.rows
+    statuses = rows.statuses()
+    index, status, error, failures, fitting, drawing = rows.columns(
+        "replication", "status", "error", "learner_failures", "seconds", "draw_seconds"
     )
-    counts = Counter(status)
-    for row in range(len(index)) if counts["ok"] < len(index) else ():
-        if status[row] != "ok":
-            example = {"cell": entry.cell.short_id, "replication": index[row]}
-            first = {"status": status[row], "error": error[row], "count": 0, **example}
-            errors.setdefault((status[row], error[row]), first)["count"] += 1
-    seconds = [fit + draw for fit, draw in zip(fitting, drawing, strict=True)]
-    usual = [each for each, state in zip(seconds, status, strict=True) if state != "failed"]
-    # The median leaves out the loading and compiling that a job's first replication pays for.
-    measured = statistics.median(usual) if len(usual) >= 3 else None
-    missing = entry.planned - len(index)
+    _add_up(errors, entry, zip(index, status, error, strict=True))
+    _add_up(learner_failures, entry, zip(index, ["ok"] * len(index), failures, strict=True))
+    # Each row repeats its replication's time.
+    seconds = {i: fit + draw for i, fit, draw in zip(index, fitting, drawing, strict=True)}
+    usual = [each for i, each in seconds.items() if statuses[i] != "failed"]
+    counts, missing = Counter(statuses.values()), entry.planned - len(statuses)
+    overdue = [note for note in store.overdue() if note["replication"] not in statuses]
     return {
         "cell": entry.cell.short_id,
         "scenario": entry.scenario.label,
@@ -49,11 +66,22 @@ def _survey_cell(
         "failed": counts["failed"],
         "infeasible": counts["infeasible"],
         "missing": missing,
-        "spent": sum(seconds) / 3600,
-        "left": missing * (measured or entry.cost.seconds) / 3600,
-        "measured_seconds": measured,
+        "learner_failures": len({i for i, text in zip(index, failures, strict=True) if text}),
+        "overdue": [note for note in overdue if note["replication"] < entry.planned],
+        "spent": sum(seconds.values()) / 3600,
+        "left": missing and missing * (measured_seconds(held) or entry.cost.seconds) / 3600,
+        # The median leaves out the loading and compiling that a job's first replication pays for.
+        "measured_seconds": statistics.median(usual) if len(usual) >= 3 else None,
         "modelled_seconds": entry.cost.seconds,
     }
+
+
+def _add_up(tally: Tally, entry: Entry, found: Iterable[tuple[int, str, str | None]]) -> None:
+    """Count the replications that have each text."""
+    for index, status, text in dict.fromkeys(each for each in found if each[2] is not None):
+        example = {"cell": entry.cell.short_id, "replication": index}
+        first = {"status": status, "error": text, "count": 0, **example}
+        tally.setdefault((status, str(text)), first)["count"] += 1
 
 
 def as_text(state: dict[str, Any], study_arguments: list[str]) -> str:
@@ -64,24 +92,27 @@ def as_text(state: dict[str, Any], study_arguments: list[str]) -> str:
     for cell in (*state["cells"], total):
         counts = (str(cell[key]) for key in _COUNTS)
         hours = (f"{cell[key]:.3f}" for key in ("spent", "left"))
-        table.append([*(_one_line(cell[key]) for key in names), *counts, *hours])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [
-        "  ".join(
-            text.ljust(width) if column < len(names) else text.rjust(width)
-            for column, (text, width) in enumerate(zip(row, widths, strict=True))
-        )
-        for row in table
-    ]
+        table.append([*(cell[key] for key in names), *counts, *hours])
+    lines = [aligned(table, left=len(names))]
     if state["errors"]:
         lines += ["", "Commonest errors:"]
-    for error in state["errors"][:_ERRORS_SHOWN]:
-        lines.append(f"  {error['count']} {error['status']}: {_one_line(error['error'])[:200]}")
+    for error in state["errors"][:_SHOWN]:
+        lines.append(f"  {error['count']} {error['status']}: {one_line(error['error'])[:200]}")
         if error["status"] == "failed":
             replay = ["replay", error["cell"], str(error["replication"]), *study_arguments]
             lines.append(f"    to see one: dmlsweep {shlex.join(replay)}")
+    if count := total["learner_failures"]:
+        lines += ["", f"Learner failures, in {count} replications whose stacks did without them:"]
+    for each in state["learner_failures"][:_SHOWN]:
+        lines.append(f"  {each['count']}, as in {each['cell']}: {one_line(each['error'])[:200]}")
+    if overdue := [(cell, note) for cell in state["cells"] for note in cell["overdue"]]:
+        lines += ["", "Taking far longer than usual (timeout_seconds sets a limit):"]
+    for cell, note in overdue:
+        seen = time.strftime("%Y-%m-%d %H:%M", time.localtime(note["at"]))
+        lines.append(
+            f"  {cell['cell']}: replication {note['replication']} is overdue; it had run for "
+            f"{note['seconds']:.0f} s at {seen} on {one_line(note['host'])}"
+        )
+    if count := len(state["unchecked"]):
+        lines += ["", f"{count} cells of an earlier release will be checked when the sweep starts."]
     return "\n".join(lines)
-
-
-def _one_line(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)

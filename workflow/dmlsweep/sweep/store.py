@@ -4,56 +4,26 @@ A job saves its rows to a file of its own in `progress/`, and ends by writing it
 a shard. Snakemake may delete a shard; it never sees the progress files.
 """
 
-import io
 import json
 import re
 import secrets
-import shutil
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.json
-import pyarrow.parquet as pq
-
+from dmlsweep.core.estimate import DEFAULT_LEVEL
 from dmlsweep.core.output import replacing
 from dmlsweep.errors import InputError
+from dmlsweep.sweep import faults, file_format, provenance
 from dmlsweep.sweep.cell import Cell
-from dmlsweep.sweep.user_files import content_name
+from dmlsweep.sweep.file_format import read_record, write_record
+from dmlsweep.sweep.rows import Rows, combine, to_table
 
-FORMAT = 1
-
-WEIGHT = pa.struct(
-    {
-        "nuisance": pa.string(),
-        "learner": pa.string(),
-        "weight": pa.float64(),
-        "best_count": pa.int64(),
-    }
-)
-SCHEMA = pa.schema(
-    {
-        "score": pa.string(),
-        "replication": pa.int64(),
-        "theta": pa.float64(),
-        "estimate": pa.float64(),
-        "se": pa.float64(),
-        "status": pa.string(),
-        "error": pa.string(),
-        "seconds": pa.float64(),
-        "learner_failures": pa.string(),
-        "draw_seconds": pa.float64(),
-        "weights": pa.list_(WEIGHT),
-    }
-)
+__all__ = ["CellStore", "Rows", "Terms", "read_json", "to_table", "write_json"]
 
 _NAME = re.compile(r"(\d+)-(\d+)(\.\w+)?\.parquet")
-
-Versions = dict[str, list[str]]
 
 
 def span_name(span: range) -> str:
@@ -63,14 +33,6 @@ def span_name(span: range) -> str:
 def parse_span(name: str) -> range:
     first, last = name.split("-")
     return range(int(first), int(last) + 1)
-
-
-def merge_versions(each: Iterable[Versions]) -> Versions:
-    merged: dict[str, set[str]] = {}
-    for versions in each:
-        for package, found in versions.items():
-            merged.setdefault(package, set()).update(found)
-    return {package: sorted(merged[package]) for package in sorted(merged)}
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -87,58 +49,59 @@ def read_json(path: Path) -> Any:
         return None
 
 
-def to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
-    """By way of JSON, which is exact: `Table.from_pylist` would make every job import pandas."""
-    if not rows:
-        return pa.Table.from_batches([], SCHEMA)
-    lines = "\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
-    return pyarrow.json.read_json(
-        io.BytesIO(lines.encode(errors="replace")),
-        pyarrow.json.ReadOptions(use_threads=False),
-        pyarrow.json.ParseOptions(explicit_schema=SCHEMA),
-    )
+class Terms(NamedTuple):
+    """What decides, beside the cell's hash, whether a stored row counts."""
 
+    level: float = DEFAULT_LEVEL
+    timeout_seconds: float | None = None
+    plugin_folders: Sequence[str] = ()
 
-class Rows(NamedTuple):
-    """Results, with the versions of the packages that computed them."""
+    @property
+    def anchors(self) -> list[str]:
+        """The folders from which a plug-in may name a file."""
+        return [str(Path(folder).resolve()) for folder in (".", *self.plugin_folders)]
 
-    table: pa.Table
-    versions: Versions
-
-    def statuses(self) -> dict[int, str]:
-        columns = (self.table[name].to_pylist() for name in ("replication", "status"))
-        return dict(zip(*columns, strict=True))
+    def admits(self, level: float | None, timeout_seconds: float | None) -> bool:
+        limit = self.timeout_seconds
+        still_too_slow = timeout_seconds is None or (limit is not None and limit <= timeout_seconds)
+        return level in (None, self.level) and still_too_slow
 
 
 class ResultFile(NamedTuple):
     path: Path
     span: range
+    # Those that count, and whether they are all that it holds.
     rows: Rows
+    whole: bool
+    # Whether a file that its plug-ins read has changed.
+    outdated: bool
     checksum: int
+    format: int
 
 
-def combine(parts: Sequence[Rows], span: range) -> Rows:
-    """Each replication in `span` once, in order. A result wins over a failure."""
-    parts = [part for part in parts if part.table.num_rows]
-    if not parts:
-        return Rows(to_table([]), {})
-    table = pa.concat_tables(part.table for part in parts)
-    versions = merge_versions(part.versions for part in parts)
-    replication = np.concatenate([np.from_dlpack(c) for c in table["replication"].chunks])
-    source = np.repeat(np.arange(len(parts)), [part.table.num_rows for part in parts])
-    step = np.diff(replication)
-    in_order = np.all((step > 0) | ((step == 0) & (np.diff(source) == 0)))
-    if in_order:
-        start, stop = np.searchsorted(replication, [span.start, span.stop])
-        return Rows(table.slice(start, stop - start), versions)
-    failed = np.array(table["status"].to_pylist()) == "failed"
-    order = np.lexsort((source, failed, replication))
-    order = order[(replication[order] >= span.start) & (replication[order] < span.stop)]
-    winner = order[np.searchsorted(replication[order], replication[order])]
-    return Rows(table.take(order[source[order] == source[winner]]), versions)
+class Held(NamedTuple):
+    """What a cell holds of `span`: its finished shards, and other files within their `gaps`."""
+
+    span: range
+    shards: list[ResultFile]
+    gaps: list[range]
+    others: list[ResultFile]
+
+    @property
+    def files(self) -> list[ResultFile]:
+        return [*self.shards, *self.others]
+
+    @property
+    def rows(self) -> Rows:
+        return combine([file.rows for file in self.files], self.span)
 
 
-def gaps(span: range, files: Iterable[ResultFile]) -> list[range]:
+class Pilot(NamedTuple):
+    options: dict[str, Any]
+    inputs: Mapping[str, str]
+
+
+def _gaps(span: range, files: Iterable[ResultFile]) -> list[range]:
     """The parts of `span` that none of `files` covers."""
     found, start = [], span.start
     for covered in sorted((file.span for file in files), key=lambda each: each.start):
@@ -150,45 +113,72 @@ def gaps(span: range, files: Iterable[ResultFile]) -> list[range]:
 @dataclass(frozen=True)
 class CellStore:
     folder: Path
+    terms: Terms = Terms()  # noqa: RUF009
 
     @classmethod
-    def of(cls, results: Path, cell_folder: str) -> "CellStore":
-        return cls(results / "cells" / cell_folder)
+    def of(cls, results: Path, cell_folder: str, terms: Terms = Terms()) -> "CellStore":  # noqa: B008
+        return cls(results / "cells" / cell_folder, terms)
 
-    def freeze(self, cell: Cell) -> None:
+    def freeze(self, cell: Cell, expected_seconds: float) -> None:
         """Write down all that a job needs, so that later edits don't reach it."""
         copies = {key: f"../_files/{cell.parameters[key]}" for key in cell.files}
-        for key, original in cell.files.items():
-            copy = self.folder.parent / "_files" / cell.parameters[key]
-            if not copy.is_file() or content_name(copy) != copy.name:
-                with replacing(copy) as draft:
-                    shutil.copyfile(original, draft)
-                if content_name(copy) != copy.name:
-                    raise InputError(f"{original} changed while the sweep was starting; run again")
-        frozen = {"format": FORMAT, **asdict(replace(cell, files=copies))}
-        if read_json(self.folder / "cell.json") != frozen:
-            write_json(self.folder / "cell.json", frozen)
+        record = {
+            **asdict(replace(cell, files=copies)),
+            "level": self.terms.level,
+            "timeout_seconds": self.terms.timeout_seconds,
+            "expected_seconds": expected_seconds,
+        }
+        if self.record() != {"format": file_format.FORMAT, **record}:
+            write_record(self.folder / "cell.json", record)
+
+    def record(self) -> dict[str, Any] | None:
+        """What `freeze` wrote."""
+        return read_record(self.folder / "cell.json")
+
+    def frozen(self) -> tuple[Cell, "CellStore", float]:
+        """The cell, this store under the terms of the last plan, and a replication's cost."""
+        record = self.record()
+        if record is None:
+            raise InputError(f"{self.folder / 'cell.json'} is missing or damaged; run snakemake")
+        folder = self.folder.absolute()
+        given = {each.name: record[each.name] for each in fields(Cell) if each.name in record}
+        files = {key: str(folder / copy) for key, copy in record["files"].items()}
+        cell = Cell(**given | {"files": files})
+        level, limit = record.get("level", DEFAULT_LEVEL), record.get("timeout_seconds")
+        store = CellStore(folder, Terms(level, limit, cell.plugin_folders))
+        return cell, store, record.get("expected_seconds", 0)
 
     def cell(self) -> Cell:
-        frozen = json.loads((self.folder / "cell.json").read_bytes())
-        _check_format(frozen.pop("format"), self.folder)
-        files = {key: str(self.folder / copy) for key, copy in frozen["files"].items()}
-        return Cell(**{**frozen, "files": files})
+        return self.frozen()[0]
 
     @property
     def pilot_path(self) -> Path:
         return self.folder / "pilot.json"
 
-    def pilot(self) -> dict[str, Any] | None:
-        """The options that the pilot chose, if it has run."""
-        saved = read_json(self.pilot_path)
-        if saved is None:
-            return None
-        _check_format(saved["format"], self.pilot_path)
-        return saved["options"]
+    def pilot(self) -> Pilot | None:
+        """What the pilot chose, if it has run on the files as they are."""
+        saved = read_record(self.pilot_path)
+        inputs = None if saved is None else self._current_inputs(saved)
+        return None if saved is None or inputs is None else Pilot(saved["options"], inputs)
 
-    def save_pilot(self, options: Mapping[str, Any]) -> None:
-        write_json(self.pilot_path, {"format": FORMAT, "options": options})
+    def save_pilot(self, pilot: Pilot) -> None:
+        write_record(self.pilot_path, {**pilot._asdict(), "anchors": self.terms.anchors})
+
+    def checks(self) -> set[str]:
+        """What replays have shown to leave this cell's numbers as they are."""
+        return set((read_record(self.folder / "checks.json") or {}).get("passed", ()))
+
+    def add_checks(self, passed: Iterable[str]) -> None:
+        # Where two jobs write at once, the lost entry only costs another replay.
+        write_record(self.folder / "checks.json", {"passed": sorted({*self.checks(), *passed})})
+
+    def overdue_path(self, replication: int) -> Path:
+        return self.folder / "overdue" / f"{replication}.json"
+
+    def overdue(self) -> list[dict[str, Any]]:
+        """The notes of replications that ran far longer than usual, and have not ended since."""
+        notes = map(read_record, (self.folder / "overdue").glob("*.json"))
+        return sorted(filter(None, notes), key=lambda note: note["replication"])
 
     def shard_path(self, span: range) -> Path:
         return self.folder / f"{span_name(span)}.parquet"
@@ -197,68 +187,81 @@ class CellStore:
         """Unique, as a job on a node that was declared dead may still write beside its retry."""
         return self.folder / "progress" / f"{span_name(span)}.{secrets.token_hex(4)}.parquet"
 
-    def shards(self, span: range) -> list[ResultFile]:
-        return _read_folder(self.folder, [span])
+    def set_aside(self, span: range) -> None:
+        """Make room for a new shard. The old rows count again if their terms return."""
+        target = self.new_progress_path(span)
+        target.parent.mkdir(exist_ok=True)
+        self.shard_path(span).rename(target)
 
-    def progress(self, spans: Sequence[range]) -> list[ResultFile]:
-        return _read_folder(self.folder / "progress", spans) if spans else []
+    def held(self, span: range) -> Held:
+        found = list(self._read_folder(self.folder, [span]))
+        shards = [file for file in found if file.whole]
+        gaps = _gaps(span, shards)
+        progress = self._read_folder(self.folder / "progress", gaps) if gaps else ()
+        return Held(span, shards, gaps, [*(file for file in found if not file.whole), *progress])
 
-    def rows(self, span: range, shards: list[ResultFile] | None = None) -> Rows:
-        """All that the cell holds of `span`. Pass `shards` if they have been read already."""
-        shards = self.shards(span) if shards is None else shards
-        files = [*shards, *self.progress(gaps(span, shards))]
-        return combine([file.rows for file in files], span)
+    def rows(self, span: range) -> Rows:
+        return self.held(span).rows
+
+    def files(self, span: range) -> Iterator[ResultFile]:
+        """Both copies of everything, shards first, each read when it is reached."""
+        for folder in (self.folder, self.folder / "progress"):
+            yield from self._read_folder(folder, [span])
 
     def write(self, path: Path, cell: Cell, rows: Rows) -> None:
-        about = {"format": FORMAT, "cell": cell.identity, "versions": rows.versions}
-        table = rows.table.replace_schema_metadata({"dmlsweep": json.dumps(about)})
-        with replacing(path) as draft, draft.open("wb") as file:
-            pq.write_table(table, file, write_page_checksum=True, write_statistics=False)
+        about = {"cell": cell.identity, "versions": rows.versions, "inputs": rows.inputs}
+        anchors = self.terms.anchors if rows.inputs else []
+        file_format.write_table(path, rows.table, {**about, "anchors": anchors})
 
     def forget_failures(self, cell: Cell, span: range) -> int:
         """Make the failed replications of `span` missing again, and return their number."""
         count = list(self.rows(span).statuses().values()).count("failed")
         # Shards go last: a shard that an interruption leaves behind only keeps its failures.
-        for file in (*self.progress([span]), *self.shards(span)) if count else ():
-            rows = file.rows.table.to_pylist()
-            kept = [r for r in rows if r["status"] != "failed" or r["replication"] not in span]
-            if len(kept) < len(rows):
-                rest = Rows(to_table(kept), file.rows.versions)
-                self.write(self.new_progress_path(file.span), cell, rest)
+        for file in reversed(list(self.files(span))) if count else ():
+            pairs = zip(*file.rows.columns("replication", "status"), strict=True)
+            kept = [status != "failed" or index not in span for index, status in pairs]
+            if not all(kept):
+                self.write(self.new_progress_path(file.span), cell, file.rows.where(kept))
                 file.path.unlink()
         return count
 
+    def _read_folder(self, folder: Path, spans: Sequence[range]) -> Iterator[ResultFile]:
+        """The intact files that overlap one of `spans`. A damaged file counts as missing."""
+        for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+            if not _NAME.fullmatch(path.name):
+                continue
+            own = parse_span(path.name.partition(".")[0])
+            overlaps = any(own.start < span.stop and span.start < own.stop for span in spans)
+            if overlaps and (file := self._read_file(path, own)):
+                yield file
 
-def _check_format(version: int, path: Path) -> None:
-    if version > FORMAT:
-        raise InputError(f"{path} was written by a later dmlsweep; upgrade to read it")
+    def _read_file(self, path: Path, span: range) -> ResultFile | None:
+        try:
+            content = path.read_bytes()
+        except FileNotFoundError:
+            return None
+        if (found := file_format.read_table(content, path, span)) is None:
+            return None
+        table, about = found
+        if (inputs := self._current_inputs(about)) is None:
+            rows = Rows(to_table([]), {})
+        else:
+            rows = self._admitted(Rows(table, about["versions"], inputs), about["format"])
+        whole = 0 < rows.table.num_rows == table.num_rows
+        checksum = zlib.crc32(content)
+        return ResultFile(path, span, rows, whole, inputs is None, checksum, about["format"])
 
+    def _current_inputs(self, about: Mapping[str, Any]) -> dict[str, str] | None:
+        if not about.get("inputs"):
+            return {}
+        return provenance.still_current(about["inputs"], about["anchors"], self.terms.anchors)
 
-def _read_folder(folder: Path, spans: Sequence[range]) -> list[ResultFile]:
-    """The intact files that overlap one of `spans`. A damaged file counts as missing."""
-    files = []
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-        if not _NAME.fullmatch(path.name):
-            continue
-        own = parse_span(path.name.partition(".")[0])
-        overlaps = any(own.start < span.stop and span.start < own.stop for span in spans)
-        if overlaps and (file := _read_file(path, own)):
-            files.append(file)
-    return files
-
-
-def _read_file(path: Path, span: range) -> ResultFile | None:
-    try:
-        content = path.read_bytes()
-    except FileNotFoundError:
-        return None
-    try:
-        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-        about = json.loads(file.metadata.metadata[b"dmlsweep"])
-        table = file.read(use_threads=False).replace_schema_metadata()
-    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError):
-        return None
-    _check_format(about["format"], path)
-    if not table.schema.equals(SCHEMA):
-        return None
-    return ResultFile(path, span, Rows(table, about["versions"]), zlib.crc32(content))
+    def _admitted(self, rows: Rows, file_format: int) -> Rows:
+        names = ("error", "learner_failures") if file_format == 1 else ("level", "timeout_seconds")
+        if all(rows.table[name].null_count == rows.table.num_rows for name in names):
+            return rows
+        pairs = zip(*rows.columns(*names), strict=True)
+        if file_format == 1:
+            texts = (f"{error}: {failures}" for error, failures in pairs)
+            return rows.where([not faults.STORED_FAULT.search(text) for text in texts])
+        return rows.where([self.terms.admits(*pair) for pair in pairs])

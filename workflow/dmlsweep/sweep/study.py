@@ -2,31 +2,26 @@
 
 import itertools
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from dmlsweep import designs, plugins
 from dmlsweep.core.data import check_size
 from dmlsweep.core.options import validate
-from dmlsweep.designs.base import Shape
-from dmlsweep.errors import InputError, unknown
-from dmlsweep.sweep import cost, study_file
+from dmlsweep.designs.base import Drawable, Shape
+from dmlsweep.errors import InputError
+from dmlsweep.sweep import audit, cost, entries, migration, precision, study_file
 from dmlsweep.sweep.cell import Cell, code_revisions, digest
+from dmlsweep.sweep.description import describe
+from dmlsweep.sweep.entries import MAX_CELLS, Listed, check_limit
+from dmlsweep.sweep.rows import Rows, with_intervals
 from dmlsweep.sweep.schema import Overrides, Settings
+from dmlsweep.sweep.store import CellStore, Terms
 from dmlsweep.sweep.user_files import UserFiles
 
-MAX_CELLS = 20_000
 MAX_TOTAL_REPLICATIONS = 20_000_000
-
-# Parameters become columns beside these.
-_RESULT_COLUMNS = frozenset(
-    {"scenario", "estimator", "score", "replication", "estimate", "se", "status", "error"}
-    | {"seconds", "learner_failures", "nuisance", "learner", "weight", "best_count", "fits"}
-)
 
 
 @dataclass(frozen=True)
@@ -40,28 +35,33 @@ class Choice:
     hashed_settings: dict[str, Any]
     plugin_files: dict[str, str]
     files: dict[str, str]
+    depends: dict[str, str]
     key: str
 
 
 @dataclass
 class Entry:
-    """A cell as one study uses it."""
+    """A cell as one study uses it. `precision` may plan fewer replications than the `cap`."""
 
     scenario: Choice
     estimator: Choice
     cell: Cell
     cost: cost.Cost
     planned: int
+    cap: int
 
 
 class Study:
     def __init__(self, values: Mapping[str, Any], folders: Sequence[Path] = ()) -> None:
         self.settings = validate(Settings, values, "study")
+        self.grids: list[dict[str, Any]] = []
+        # By name.
+        self.listed: dict[str, Listed] = {}
         self._user_files = UserFiles(folders)
         self._scenarios: dict[str, Choice] = {}
+        self._scenario_keys: dict[str, str] = {}
         self._estimators: dict[str, Choice] = {}
         self._entries: dict[tuple[str, str], Entry] = {}
-        self._grids: list[dict[str, Any]] = []
         self._cells_listed = 0
         shared = self._resolve_estimators(self.settings.estimators or [])
         for number, grid in enumerate(self.settings.scenarios, 1):
@@ -70,8 +70,11 @@ class Study:
             except InputError as error:
                 raise InputError(f"scenarios, entry {number}: {error}") from None
         self.entries = list(self._entries.values())
-        self.total_replications = sum(entry.planned for entry in self.entries)
-        _check_limit("replications in all", self.total_replications, MAX_TOTAL_REPLICATIONS)
+        check_limit("replications in all", self.total_replications, MAX_TOTAL_REPLICATIONS)
+        located = migration.locate([entry.cell for entry in self.entries], self.results)
+        for entry, cell in zip(self.entries, located, strict=True):
+            entry.cell = cell
+        precision.settle(self)
 
     @classmethod
     def load(cls, files: Sequence[Path], overrides: Mapping[str, Any]) -> "Study":
@@ -82,56 +85,66 @@ class Study:
     def results(self) -> Path:
         return Path(self.settings.results)
 
+    @property
+    def total_replications(self) -> int:
+        return sum(entry.planned for entry in self.entries)
+
     def description(self) -> dict[str, Any]:
-        """What study.json says of the study itself."""
-        return {
-            "name": self.settings.name,
-            "seed": self.settings.seed,
-            "trim": self.settings.trim,
-            "scenarios": [
-                {"scenario": choice.label, "design": choice.kind, "parameters": choice.settings}
-                for choice in self._scenarios.values()
-            ],
-            "grids": self._grids,
-            "cells": [
-                {
-                    "scenario": entry.scenario.label,
-                    "estimator": entry.estimator.label,
-                    "method": entry.estimator.kind,
-                    "options": entry.estimator.settings,
-                    "planned": entry.planned,
-                    "folder": entry.cell.folder,
-                }
-                for entry in self.entries
-            ],
-        }
+        return describe(self)
+
+    def store(self, entry: Entry) -> CellStore:
+        terms = Terms(self.settings.level, self.settings.timeout_seconds, entry.cell.plugin_folders)
+        return CellStore.of(self.results, entry.cell.folder, terms)
+
+    def rows(self, entry: Entry, span: range | None = None) -> Rows:
+        """What the store holds of the entry, with intervals at the study's level."""
+        held = self.store(entry).rows(range(entry.planned) if span is None else span)
+        return with_intervals(held, self.settings.level)
+
+    def check_stored(self, budget: audit.Budget | None = None) -> None:
+        """Replay cells of format 1, and turn from those that today's code would not give."""
+        budget = budget or audit.Budget(only_looking=False)
+        checked: dict[str, Cell] = {}
+        moved = False
+        for entry in self.entries:
+            folder = entry.cell.folder
+            if folder not in checked:
+                checked[folder] = migration.after_format_1(entry.cell, self.store(entry), budget)
+            if checked[folder].folder != folder:
+                entry.cell, moved = checked[folder], True
+        if moved:
+            precision.settle(self)
 
     def _add_grid(self, grid: Any, shared: list[Choice]) -> None:
         given = dict(grid) if isinstance(grid, dict) else {"design": grid}
-        _check_entry_keys(given, "design", *Overrides.model_fields)
+        entries.check_keys(given, "design", "depends", *Overrides.model_fields)
         own = {key: given.pop(key) for key in Overrides.model_fields if key in given}
         overrides = validate(
             Overrides, {"replications": self.settings.replications, **own}, "override"
         )
-        planned = min(overrides.replications, self.settings.max_replications or math.inf)
+        planned = int(min(overrides.replications, self.settings.max_replications or math.inf))
         chosen = self._resolve_estimators(overrides.estimators or []) or shared
         if not chosen:
             raise InputError("estimators is required, here or for the whole study")
+        plugins_own = self._user_files.parameters(given["design"]) if "depends" in given else ()
+        depends = entries.pop_depends(given, plugins_own)
         axes = {key: value if isinstance(value, list) else [value] for key, value in given.items()}
         for key, values in axes.items():
             if not values:
                 raise InputError(f"{key}: the list is empty")
         self._cells_listed += len(chosen) * math.prod(map(len, axes.values()))
-        _check_limit("cells", self._cells_listed, MAX_CELLS)
+        check_limit("cells", self._cells_listed, MAX_CELLS)
         for design in axes.pop("design"):
             labels = []
             for point in itertools.product(*axes.values()):
-                scenario = self._resolve_scenario(design, dict(zip(axes, point, strict=True)))
+                parameters = dict(zip(axes, point, strict=True))
+                scenario = self._resolve_scenario(design, parameters, depends)
                 labels.append(scenario.label)
-                shape = _shape(scenario)
+                drawable = plugins.design(scenario.kind, {**scenario.settings, **scenario.files})
+                designs.check_replications(drawable, planned)
                 for estimator in chosen:
-                    self._add_entry(scenario, shape, estimator, int(planned))
-            self._grids.append(
+                    self._add_entry(scenario, drawable, estimator, planned)
+            self.grids.append(
                 {
                     "design": design,
                     "axes": [key for key, values in axes.items() if len(values) > 1],
@@ -139,37 +152,35 @@ class Study:
                 }
             )
 
-    def _resolve_scenario(self, design: Any, given: dict[str, Any]) -> Choice:
+    def _resolve_scenario(self, design: Any, given: dict[str, Any], depends: list[str]) -> Choice:
         plugins.check_name("design", design)
         paths = {
-            key: self._user_files.locate(str(given[key]))
+            key: self._user_files.locate(str(given[key]), or_folder=True)
             for key in getattr(designs.DESIGNS.get(design), "files", ())
-            if key in given
+            if given.get(key) is not None
         }
         located = {key: str(path) for key, path in paths.items()}
         parameters = plugins.design(design, {**given, **located}).parameters
         parameters.update({key: given[key] for key in paths})
-        for key in _RESULT_COLUMNS.intersection(parameters) if plugins.is_reference(design) else ():
-            raise InputError(f"{design}: {key} is a column of the results; rename the parameter")
-        scenario = self._choice(_label(design, parameters), design, parameters, "design", paths)
+        label = _label(design, parameters)
+        scenario = self._choice(label, design, parameters, "design", paths, depends)
+        if self._scenario_keys.setdefault(label, scenario.key) != scenario.key:
+            raise InputError(f"{label} is listed twice, with different `depends`")
         return self._scenarios.setdefault(scenario.key, scenario)
 
-    def _resolve_estimators(self, listed: list[Any]) -> list[Choice]:
+    def _resolve_estimators(self, items: list[Any]) -> list[Choice]:
         chosen: dict[str, Choice] = {}
-        for item in listed:
-            given = dict(item) if isinstance(item, dict) else {"method": item}
-            _check_entry_keys(given, "method", "name")
-            method = given.pop("method")
-            plugins.check_name("method", method)
-            name = given.pop("name", method)
-            if not isinstance(name, str) or not name.strip():
-                raise InputError(f"{method}: name must be some text, not {name!r}")
-            estimator = self._choice(
-                name, method, plugins.method(method, given).options, "method", {}
-            )
-            if name in chosen or self._estimators.setdefault(name, estimator).key != estimator.key:
+        for listed in (
+            each for item in items for each in entries.estimators(item, self._user_files)
+        ):
+            name, options = listed.name, plugins.method(listed.method, listed.options).options
+            estimator = self._choice(name, listed.method, options, "method", {}, listed.depends)
+            first = self.listed.setdefault(name, listed)
+            differs = self._estimators.setdefault(name, estimator).key != estimator.key
+            if name in chosen or differs or first.oracle != listed.oracle:
                 raise InputError(f"two estimators are named {name!r}; give each its own `name`")
             chosen[name] = estimator
+            check_limit("cells", len(chosen), MAX_CELLS)
         return list(chosen.values())
 
     def _choice(
@@ -179,27 +190,35 @@ class Study:
         settings: dict[str, Any],
         role: str,
         paths: dict[str, Path],
+        depends: list[str],
     ) -> Choice:
         used: dict[str, str] = {}
         contents = {key: self._user_files.content_name(path) for key, path in paths.items()}
         hashed = self._user_files.without_folders([kind, {**settings, **contents}], used)
         if plugins.is_reference(kind):
             self._user_files.check_call(role, kind, settings)
-        key = digest([hashed, [self._user_files.plugin(file)[1] for file in used.values()]])
+        if depends and not used:
+            raise InputError(f"{kind}: depends would not be used, as this entry has no plug-in")
+        hashes = self._user_files.depends(depends)
+        revisions = [self._user_files.plugin(file)[1] for file in used.values()]
+        key = digest([hashed, revisions, _by_name(hashes)])
         files = {key: str(path) for key, path in paths.items()}
-        return Choice(label, kind, settings, hashed[0], hashed[1], used, files, key)
+        return Choice(label, kind, settings, hashed[0], hashed[1], used, files, hashes, key)
 
     def _add_entry(
-        self, scenario: Choice, shape: Shape | None, estimator: Choice, planned: int
+        self, scenario: Choice, drawable: Drawable, estimator: Choice, planned: int
     ) -> None:
         if entry := self._entries.get((scenario.key, estimator.label)):
-            entry.planned = max(entry.planned, planned)
+            entry.planned = entry.cap = max(entry.cap, planned)
             return
-        if shape is not None:
+        if (shape := drawable.shape()) is not None:
             _check_size(scenario, shape, estimator)
         used = dict(scenario.plugin_files)
         for short, file in estimator.plugin_files.items():
             self._user_files.note_use(used, short, file)
+        revisions = {key: self._user_files.plugin(file)[1] for key, file in used.items()}
+        if depends := scenario.depends | estimator.depends:
+            revisions["depends"] = digest(_by_name(depends))[:16]
         cell = Cell(
             seed=self.settings.seed,
             design=scenario.hashed_kind,
@@ -207,38 +226,22 @@ class Study:
             method=estimator.hashed_kind,
             options=estimator.hashed_settings,
             revisions=code_revisions(
-                plugins.design(scenario.kind, {**scenario.settings, **scenario.files}),
-                plugins.method(estimator.kind, estimator.hashed_settings),
+                drawable, plugins.method(estimator.kind, estimator.hashed_settings)
             ),
-            plugin_revisions={key: self._user_files.plugin(file)[1] for key, file in used.items()},
+            plugin_revisions=revisions,
             snapshots={key: self._user_files.plugin(file)[0] for key, file in used.items()},
             files=scenario.files,
+            depends=depends,
         )
         assumed = cost.Cost(self.settings.plugin_seconds, self.settings.plugin_mem_mb)
         self._entries[scenario.key, estimator.label] = Entry(
-            scenario, estimator, cell, cost.of_replication(cell, shape, assumed), planned
+            scenario, estimator, cell, cost.of_replication(cell, shape, assumed), planned, planned
         )
 
 
-def _check_entry_keys(given: Mapping[str, Any], required: str, *optional: str) -> None:
-    """Catch a slip in the entry's own keys, which would otherwise pass for a parameter."""
-    keys = [key for key in (required, *optional) if key not in given]
-    # A plug-in may call its parameters anything, and its signature is checked later.
-    for key in () if plugins.is_reference(given.get(required)) else given:
-        if nearest := get_close_matches(key.casefold(), keys, n=1, cutoff=0.8):
-            raise unknown("key", key, nearest)
-    if required not in given:
-        raise InputError(f"{required} is required in {given}")
-
-
-def _shape(scenario: Choice) -> Shape | None:
-    """The size of the data, which only running a plug-in could tell."""
-    return plugins.design(scenario.kind, {**scenario.settings, **scenario.files}).shape()
-
-
-def _check_limit(what: str, count: int, limit: int) -> None:
-    if count > limit:
-        raise InputError(f"{count:,} {what} is past the limit of {limit:,}")
+def _by_name(hashes: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Files without their folders, which may move."""
+    return sorted((Path(path).name, content) for path, content in hashes.items())
 
 
 def _check_size(scenario: Choice, shape: Shape, estimator: Choice) -> None:
@@ -267,7 +270,6 @@ def _label(design: str, parameters: Mapping[str, Any]) -> str:
             or key not in fields
             or value != fields[key].default
         ):
-            plain = isinstance(value, str) and re.fullmatch(r"[^\W\d][\w./:-]*", value)
             whole = key in fields and isinstance(value, float) and value.is_integer()
-            words.append(f"{key}={value if plain else repr(int(value) if whole else value)}")
+            words.append(entries.setting(key, int(value) if whole else value))
     return " ".join(words)

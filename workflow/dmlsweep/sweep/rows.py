@@ -1,0 +1,173 @@
+"""The rows that the store holds: one for each estimate of each replication."""
+
+import io
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from dmlsweep.core.estimate import critical_value
+
+WEIGHT = pa.struct(
+    {
+        "nuisance": pa.string(),
+        "learner": pa.string(),
+        "weight": pa.float64(),
+        "best_count": pa.int64(),
+    }
+)
+EXTRA = pa.struct({"name": pa.string(), "value": pa.float64()})
+# The columns of replications.parquet that follow a cell's keys.
+SHOWN = pa.schema(
+    {
+        "score": pa.string(),
+        "estimand": pa.string(),
+        "arm": pa.string(),
+        "group": pa.string(),
+        "replication": pa.int64(),
+        "theta": pa.float64(),
+        "estimate": pa.float64(),
+        "se": pa.float64(),
+        # Stored only where the interval is the estimator's own.
+        "ci_lower": pa.float64(),
+        "ci_upper": pa.float64(),
+        "gap_lower": pa.float64(),
+        "gap_upper": pa.float64(),
+        "status": pa.string(),
+        "error": pa.string(),
+        "seconds": pa.float64(),
+        "learner_failures": pa.string(),
+        "warnings": pa.string(),
+    }
+)
+SCHEMA = pa.schema(
+    [
+        *SHOWN,
+        # Null stands for the normal distribution.
+        ("degrees_of_freedom", pa.float64()),
+        # Set on a replication that holds at this level alone, or that ran into this limit.
+        ("level", pa.float64()),
+        ("timeout_seconds", pa.float64()),
+        ("draw_seconds", pa.float64()),
+        ("wall_seconds", pa.float64()),
+        ("extras", pa.list_(EXTRA)),
+        ("weights", pa.list_(WEIGHT)),
+    ]
+)
+
+Row = dict[str, Any]
+Versions = dict[str, list[str]]
+
+
+def merge_versions(each: Iterable[Versions]) -> Versions:
+    merged: dict[str, set[str]] = {}
+    for versions in each:
+        for package, found in versions.items():
+            merged.setdefault(package, set()).update(found)
+    return {package: sorted(merged[package]) for package in sorted(merged)}
+
+
+def to_table(rows: Sequence[Mapping[str, Any]], schema: pa.Schema = SCHEMA) -> pa.Table:
+    """By way of JSON, which is exact: `Table.from_pylist` would make every job import pandas."""
+    if not rows:
+        return pa.Table.from_batches([], schema)
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    lines = "\n".join(map(encode, rows)).encode(errors="replace")
+    return pyarrow.json.read_json(
+        io.BytesIO(lines),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
+        pyarrow.json.ParseOptions(explicit_schema=schema),
+    )
+
+
+class Rows(NamedTuple):
+    """Results, with the packages that computed them and the hash of each file that was read."""
+
+    table: pa.Table
+    versions: Versions
+    inputs: Mapping[str, str] = {}
+
+    def statuses(self) -> dict[int, str]:
+        """Each replication's. It is "ok" if any of its estimates is."""
+        found: dict[int, str] = {}
+        for index, status in zip(*self.columns("replication", "status"), strict=True):
+            if status == "ok" or index not in found:
+                found[index] = status
+        return found
+
+    def columns(self, *names: str) -> list[list[Any]]:
+        return [self.table[name].to_pylist() for name in names]
+
+    def where(self, kept: Sequence[bool]) -> "Rows":
+        if all(kept):
+            return self
+        return self._replace(table=self.table.take(as_arrow(np.flatnonzero(kept))))
+
+
+def as_arrow(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
+    """Like `pa.array`, which imports pandas."""
+    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [bitmap, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def as_floats(column: pa.ChunkedArray) -> np.ndarray:
+    """With NaN for null. Like `to_numpy`, which imports pandas."""
+    if column.null_count == len(column):
+        return np.full(len(column), np.nan)
+    if column.null_count:
+        return np.array(column.to_pylist(), float)
+    return np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks], dtype=float)
+
+
+def combine(parts: Sequence[Rows], span: range) -> Rows:
+    """Each replication in `span` once, in order. A result wins over a failure."""
+    parts = [part for part in parts if part.table.num_rows]
+    if not parts:
+        return Rows(to_table([]), {})
+    table = pa.concat_tables(part.table for part in parts)
+    replication = as_floats(table["replication"])
+    source = np.repeat(np.arange(len(parts)), [part.table.num_rows for part in parts])
+    step = np.diff(replication)
+    if np.all((step > 0) | ((step == 0) & (np.diff(source) == 0))):
+        start, stop = np.searchsorted(replication, [span.start, span.stop])
+        table = table.slice(start, stop - start)
+    else:
+        failed = np.array(table["status"].to_pylist()) == "failed"
+        order = np.lexsort((source, failed, replication))
+        order = order[(replication[order] >= span.start) & (replication[order] < span.stop)]
+        winner = order[np.searchsorted(replication[order], replication[order])]
+        table = table.take(as_arrow(order[source[order] == source[winner]]))
+    inputs = {path: content for part in parts for path, content in part.inputs.items()}
+    return Rows(table, merge_versions(part.versions for part in parts), inputs)
+
+
+def with_intervals(rows: Rows, level: float) -> Rows:
+    """Give each row without an interval of its own the one that its standard error implies."""
+    table = rows.table
+    estimate, se, freedom = (
+        as_floats(table[name]) for name in ("estimate", "se", "degrees_of_freedom")
+    )
+    distinct, which = np.unique(np.nan_to_num(freedom, nan=np.inf), return_inverse=True)
+    critical = np.array([critical_value(level, each) for each in distinct.tolist()])
+    for name, sign in (("ci_lower", -1), ("ci_upper", 1)):
+        own = as_floats(table[name])
+        with np.errstate(over="ignore", invalid="ignore"):
+            bound = np.where(np.isnan(own), estimate + sign * (critical[which] * se), own)
+        place = table.schema.get_field_index(name)
+        table = table.set_column(place, name, as_arrow(bound, ~np.isnan(bound)))
+    return rows._replace(table=table)
+
+
+def durations(rows: Rows) -> np.ndarray:
+    """How long each replication that did not fail kept its job, whether computing or waiting."""
+    table = rows.table
+    computing = as_floats(table["seconds"]) + as_floats(table["draw_seconds"])
+    taken = np.fmax(computing, as_floats(table["wall_seconds"]))
+    first_row = np.diff(as_floats(table["replication"]), prepend=-1) > 0
+    if table["error"].null_count < len(table):
+        first_row &= np.array(table["status"].to_pylist()) != "failed"
+    return taken[first_row & ~np.isnan(taken)]
