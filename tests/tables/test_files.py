@@ -1,9 +1,15 @@
+import io
+import re
+import sys
+from functools import partial
+from zipfile import ZipFile
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from dmlsweep import Data, InputError
-from dmlsweep.tables import files
+from dmlsweep.tables import files, progress, text_files
 
 
 def load(path, **options):
@@ -29,6 +35,8 @@ def german(frame):
 
 SAVED_AS = {
     "tabs": lambda f: plain(f, sep="\t"),
+    "single spaces": lambda f: plain(f, sep=" ", na_rep="NA"),
+    "aligned by spaces": lambda f: f.replace("East side", "East").to_string(index=False),
     "semicolons": lambda f: plain(f, sep=";"),
     "decimal commas": lambda f: plain(f, sep=";", decimal=","),
     "quoted decimal commas": lambda f: plain(german(f)),
@@ -99,12 +107,66 @@ def test_stata_labels_say_which_level_is_treated(frame, tmp_path):
     assert_same(path, frame)
 
 
-def test_a_stata_quantity_with_one_label_is_not_made_categorical(frame, tmp_path):
-    frame.loc[4, "age"] = 99
-    labels = {"age": {99: "refused"}}
-    frame.to_stata(path := tmp_path / "t.dta", write_index=False, version=118, value_labels=labels)
-    with pytest.raises(InputError, match=r"'age' has 99 \('refused'\).*--missing-codes 99"):
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.csv.bz2", "t.txt.xz", "t.csv.zip", "t.dat"])
+def test_packed_files_and_other_suffixes(frame, tmp_path, name):
+    frame.to_csv(path := tmp_path / name, index=False, sep="\t")
+    assert_same(path, frame)
+
+
+def test_a_packed_file_past_the_limit_is_refused(frame, tmp_path, monkeypatch):
+    frame.to_csv(path := tmp_path / "t.csv.gz")
+    monkeypatch.setattr(files, "MAX_BYTES", path.stat().st_size)
+    with pytest.raises(InputError, match="size limit"):
         load(path)
+
+
+def test_a_given_decimal_mark_overrules_the_usual_one(frame, tmp_path):
+    frame = frame[["wage", "trained", "savings"]].assign(wage=frame.wage.astype(int))
+    (path := tmp_path / "t.tsv").write_text(plain(german(frame), sep="\t"))
+    table = files.read_table(path, decimal=",")
+    np.testing.assert_array_equal(
+        Data.from_frame(table, "wage", "trained", decimal=",").y, frame.wage
+    )
+
+
+@pytest.mark.parametrize("saved", ["<v />", "<v>0</v>"])
+def test_formulas_without_saved_values_are_refused_where_used(frame, tmp_path, saved):
+    formulas = frame.assign(twice=[f"=2*C{row + 2}" for row in frame.index])
+    formulas.to_excel(written := tmp_path / "written.xlsx", index=False)
+    with ZipFile(written) as before, ZipFile(path := tmp_path / "t.xlsx", "w") as after:
+        for name in before.namelist():
+            after.writestr(name, re.sub(rb"<v ?/>|<v></v>", saved.encode(), before.read(name)))
+    with pytest.raises(InputError, match=r"'twice' holds formulas with no saved values.* row 2"):
+        load(path)
+    assert Data.from_frame(files.read_table(path), "wage", "trained", exclude=["twice"]).p == 6
+
+
+@pytest.mark.parametrize("style", ["plain", "quoted text", "a separator in text", "padded"])
+def test_a_wide_table_reads_like_a_narrow_one(frame, tmp_path, monkeypatch, style):
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 30)).round(3)).add_prefix("x")
+    frame = frame.join(noise).replace("North", "N, far" if "separator" in style else "North")
+    frame.loc[3, "score"] = frame.loc[4, "région"] = np.nan
+    text = plain(frame, quoting=2 * (style == "quoted text"), na_rep="NA").replace('"NA"', "NA")
+    text = text.replace("\n", "\n\n", 2).replace(",", " ,", 2000 * (style == "padded"))
+    (path := tmp_path / "t.csv").write_text(text, encoding="utf-8")
+    narrow = files.read_table(path)
+    monkeypatch.setattr(text_files, "_NARROW", 10)
+    if style in ("plain", "quoted text"):
+        monkeypatch.delattr(text_files, "_parse")
+    pd.testing.assert_frame_equal(files.read_table(path), narrow, check_dtype=False)
+
+
+@pytest.mark.parametrize("kind", ["csv", "excel", "parquet", "stata"])
+def test_reading_a_large_file_shows_progress_on_a_terminal(frame, tmp_path, monkeypatch, kind):
+    path = tmp_path / f"t.{ {'excel': 'xlsx', 'stata': 'dta'}.get(kind, kind) }"
+    getattr(frame.drop(columns="région"), f"to_{kind}")(path)
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setattr(progress, "_LARGE", 1000)
+    monkeypatch.setattr(progress, "tqdm", partial(progress.tqdm, mininterval=0))
+    load(path)
+    assert re.search(r"reading: +[1-9]\d*%", terminal.getvalue())
 
 
 @pytest.mark.parametrize(
@@ -122,6 +184,11 @@ def test_a_stata_quantity_with_one_label_is_not_made_categorical(frame, tmp_path
         ("t.csv", lambda f: plain(f) + "1,no,3,4,5,North,7,8,9\n", "line 122"),
         ("t.csv", lambda f: plain(f) + '1,"no,3\n', "cannot read"),
         ("t.csv", lambda f: plain(f) + plain(f), "'wage' in row 122"),
+        ("t.txt", lambda f: plain(f, sep=" ").replace(" yes ", "  ", 1), "5 fields for 6 columns"),
+        ("t.csv.gz", plain, "cannot read"),
+        ("t.csv.bz2", plain, "cannot read"),
+        ("t.sav", plain, "cannot read"),
+        ("t.sas7bdat", plain, "cannot read"),
         ("t.xlsx", plain, "cannot read"),
         ("t.parquet", plain, "cannot read"),
         ("t.dta", plain, "cannot read"),

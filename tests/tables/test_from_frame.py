@@ -38,6 +38,10 @@ def test_text_and_declared_categories_match_a_formula(frame):
         ("placebo", "drug"),
         ("None", "Aspirin"),
         ("not eligible", "eligible"),
+        ("uninsured", "insured"),
+        ("nonsmoker", "Smoker"),
+        ("never married", "married"),
+        ("usual care", "coaching"),
         ("A", "B"),
     ],
 )
@@ -98,10 +102,42 @@ def test_dates_count_in_days_however_they_are_stored(frame):
         dates.dt.date,
         dates.dt.strftime("%Y-%m-%d"),
         dates.dt.tz_localize("UTC"),
+        *map(dates.dt.strftime, ("%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d%b%Y", "%B %d, %Y")),
+        dates.dt.strftime("%d/%m/%Y 00:00"),
     ):
         np.testing.assert_array_equal(
             code(frame.assign(t=stored), "t").x[:, 0], frame.savings // 10
         )
+
+
+def test_dates_that_leave_the_order_of_day_and_month_open_are_refused(frame):
+    frame["t"] = [f"{1 + row % 12}/{1 + row % 7}/2024" for row in frame.index]
+    with pytest.raises(InputError, match="'8/1/2024' in row 7, which could be day or month first"):
+        code(frame)
+    frame.loc[[0, 1], "t"] = "13/1/2024", "1/13/2024"
+    with pytest.raises(InputError, match="'1/13/2024' in row 1, which is month first"):
+        code(frame)
+
+
+def test_missing_codes_are_emptied_and_counted_however_they_are_stored(frame):
+    frame = frame.assign(site=frame.index // 4 + 990, savings=frame.savings.astype(str))
+    frame.loc[0, "age"], frame.loc[1, "wage"] = 999, -99
+    frame.loc[2, "savings"], frame.loc[3, "région"] = "999.0", "Unknown"
+    data = code(frame, cluster="site", missing_codes=[999, "-99", "unknown"])
+    assert data.source.coded_missing == {"wage": 1, "age": 1, "savings": 1, "région": 1}
+    np.testing.assert_array_equal(data.x, code(frame[4:], cluster="site").x)
+
+
+def test_kinds_of_missing_value_and_error_cells(frame):
+    frame["age"] = frame.age.astype(str)
+    frame.loc[:2, "age"] = ".a", ".Z", "#DIV/0!"
+    assert code(frame).source.missing == {"age": 3}
+
+
+def test_only_controls_are_imputed(frame):
+    frame.loc[:1, "région"] = frame.loc[1:4, "score"] = np.nan
+    data = code(frame, by="région", missing="impute")
+    assert (data.n, np.isnan(data.x).sum(), data.source.dropped_rows) == (118, 3, 2)
 
 
 def test_no_controls_and_numbered_columns(frame):
@@ -125,6 +161,14 @@ def test_an_ambiguous_mark_is_settled_by_other_columns_or_by_the_user(frame):
         ({}, {"controls": ["agee"]}, "unknown column 'agee'; did you mean 'age'"),
         ({}, {"controls": ["age", "wage"]}, "'wage' is the outcome"),
         ({}, {"cluster": "trained"}, "'trained' can be only one"),
+        ({}, {"instruments": ["age"], "controls": ["age"]}, "'age' is an instrument"),
+        ({}, {"instruments": ["age"], "absorb": ["age"]}, "'age' can be only one"),
+        ({}, {"baseline": "no", "treated": "yes"}, "not both"),
+        ({}, {"weights": "région"}, "'région' must hold numbers"),
+        ({"one": 1}, {"by": "one"}, "'one' has 1"),
+        ({"one": 1}, {"instruments": "one"}, "instrument 'one' is constant"),
+        ({}, {"by": ["age", "score"]}, "one column"),
+        ({"trained": lambda f: np.minimum(f.index, 115) // 57}, {"baseline": 0}, "'2' in only 6"),
         ({}, {"treated": "maybe"}, "no level 'maybe'"),
         ({}, {"missing": "mean"}, "unknown choice"),
         ({}, {"missing": "impute", "imputations": 0}, "once leaves confounding"),

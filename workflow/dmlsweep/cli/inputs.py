@@ -33,7 +33,8 @@ def settings(pairs: Iterable[str]) -> dict[str, Any]:
 def load(arguments: Namespace) -> tuple[Data, pd.Index]:
     """The coded table, and the number in the file of each of its rows."""
     expected = (arguments.outcome, arguments.treatment)
-    frame = read_table(arguments.file, expected, arguments.sheet, arguments.encoding)
+    how = (arguments.sheet, arguments.encoding, arguments.decimal)
+    frame = read_table(arguments.file, expected, *how)
     # The table options have the names of from_frame's parameters.
     known = signature(from_frame).parameters
     given = {key: value for key, value in vars(arguments).items() if value is not None}

@@ -18,7 +18,8 @@ from dmlsweep.tables import dates
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", ".")
 # Stata and SAS tell kinds of missing value apart as .a to .z.
 _KINDS = tuple(f".{letter}" for letter in ascii_letters + "_")
-_MISSING_NUMBER = (*MISSING, *_KINDS, "na", "Na", "None", "?")
+_ERROR_CELLS = ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+_MISSING_NUMBER = (*MISSING, *_KINDS, *_ERROR_CELLS, "na", "Na", "None", "?")
 _THOUSANDS = {".": "[, \u00a0\u202f']", ",": "[. \u00a0\u202f']"}
 _NUMBER = {
     mark: rf"[+-]?(([0-9]+|[1-9][0-9]{{0,2}}({thousands}[0-9]{{3}})+)([{mark}][0-9]*)?"

@@ -25,13 +25,17 @@ _TEXT = ("", ".csv", ".tsv", ".psv", ".tab", ".txt", ".dat", ".data", ".asc")
 _WORKBOOKS, _PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 _PACKED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DAMAGE = (
-    *(ValueError, LookupError, SyntaxError, EOFError, csv.Error),
-    *(BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error),
+    *(ValueError, LookupError, SyntaxError, EOFError, OSError, csv.Error),
+    *(BadZipFile, lzma.LZMAError, zlib.error),
 )
 
 
 def read_table(
-    path: Path, expected: Sequence[str] = (), sheet: str | None = None, encoding: str | None = None
+    path: Path,
+    expected: Sequence[str] = (),
+    sheet: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
 ) -> pd.DataFrame:
     """`expected` are some column names, by which the sheet and the header are recognised."""
     _check_bytes(path, path.stat().st_size)
@@ -43,7 +47,7 @@ def read_table(
         if suffix in _TEXT:
             text = _as_utf8(content, encoding)
             del content
-            return read_text(path, text, wanted)
+            return read_text(path, text, wanted, decimal)
         with WatchedBytes(content) as file:
             if suffix in _WORKBOOKS:
                 _check_bytes(path, sum(member.file_size for member in ZipFile(file).infolist()))

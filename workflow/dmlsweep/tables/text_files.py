@@ -25,8 +25,8 @@ _SNIFFED_CHARACTERS = 5000
 _NARROW = 2000
 
 
-def read_text(path: Path, content: bytes, wanted: set[str]) -> pd.DataFrame:
-    """`content` is UTF-8."""
+def read_text(path: Path, content: bytes, wanted: set[str], decimal: str | None) -> pd.DataFrame:
+    """`content` is UTF-8, and `decimal` the mark that the user gave."""
     if b"\0" in content or b"\r" in content:
         content = content.replace(b"\0", b"").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     lines = _head(content)
@@ -39,6 +39,8 @@ def read_text(path: Path, content: bytes, wanted: set[str]) -> pd.DataFrame:
     check_size(content.count(b"\n") - start - 1, len(names))
 
     mark = _decimal_mark(content, separator, below)
+    if decimal not in (None, mark):
+        mark = None
     body = None
     if len(names) > _NARROW and mark == "." and below and len(below[0]) == len(names):
         with WatchedBytes(content) as file:
