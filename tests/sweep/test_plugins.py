@@ -5,6 +5,7 @@ import dmlsweep
 from dmlsweep import plugins
 from dmlsweep.designs import coded_table
 from dmlsweep.errors import InputError
+from dmlsweep.plugins import runtime
 from dmlsweep.sweep import worker
 from dmlsweep.sweep.plan import Plan
 from dmlsweep.sweep.store import CellStore
@@ -96,7 +97,7 @@ def test_a_plugin_may_bear_a_librarys_name_and_hold_dataclasses(project):
         "@dataclasses.dataclass\nclass Pair:\n    a: float = numpy.pi\n"
     )
     write(project.folder, {"numpy.py": text})
-    assert plugins.load("numpy.py:Pair")().a == np.pi
+    assert runtime.load("numpy.py:Pair")().a == np.pi
 
 
 def test_a_syntax_error_is_refused_before_any_job(project):

@@ -10,19 +10,19 @@ from dmlsweep import designs, estimators
 from dmlsweep.designs.base import Drawable
 from dmlsweep.estimators.method import Method
 from dmlsweep.plugins.adapters import PluginDesign, PluginMethod, with_learners
-from dmlsweep.plugins.python_files import (
-    Snapshot,
+from dmlsweep.plugins.cpu_time import child_seconds
+from dmlsweep.plugins.opened_files import file_hash
+from dmlsweep.plugins.r_process import stop as stop_helpers
+from dmlsweep.plugins.randomness import reseed
+from dmlsweep.plugins.references import Snapshot, check_name, is_reference, split
+from dmlsweep.plugins.runtime import current_versions, describe, is_loading, observed, pin
+from dmlsweep.plugins.snapshots import (
     check,
     check_call,
     check_defined,
-    check_name,
-    describe,
-    is_reference,
-    load,
-    pin,
+    parameters,
     revision,
     snapshot,
-    split,
 )
 
 __all__ = [
@@ -31,15 +31,22 @@ __all__ = [
     "check_call",
     "check_defined",
     "check_name",
+    "child_seconds",
+    "current_versions",
     "describe",
     "design",
+    "file_hash",
+    "is_loading",
     "is_reference",
-    "load",
     "method",
+    "observed",
+    "parameters",
     "pin",
+    "reseed",
     "revision",
     "snapshot",
     "split",
+    "stop_helpers",
     "used_options",
 ]
 

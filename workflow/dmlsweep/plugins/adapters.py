@@ -1,35 +1,106 @@
 """A user's function as an ordinary method, design or learner."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from inspect import signature
 from typing import Any
 
 import numpy as np
 
 from dmlsweep.core.data import Data
+from dmlsweep.core.dummies import with_dummies
 from dmlsweep.core.estimate import Estimate
-from dmlsweep.errors import InputError
+from dmlsweep.errors import InfeasibleError, InputError
+from dmlsweep.estimators.features import Feature
 from dmlsweep.estimators.method import Method
 from dmlsweep.learners import Supplied
-from dmlsweep.plugins.python_files import is_reference, load
+from dmlsweep.plugins import python_modules, r_objects, r_process, runtime, snapshots
+from dmlsweep.plugins.caught_warnings import caught
+from dmlsweep.plugins.references import is_r, is_reference, split
+
+_MOST_WARNINGS = 10
+_FEATURES = {
+    "sample_weight": Feature.WEIGHTS,
+    "instruments": Feature.INSTRUMENTS,
+    "groups": Feature.GROUPS,
+    "arms": Feature.ARMS,
+}
 
 
 class PluginMethod(Method):
     def __init__(self, name: str, options: Mapping[str, Any], oracle: bool) -> None:
         self.name, self.options, self.oracle = name, dict(options), oracle
+        self._was_given_level = False
+
+    @property
+    def takes_level(self) -> bool:
+        """Whether the function names `level`, and no option of the user's sets it."""
+        named = snapshots.parameters(self.name, runtime.current(split(self.name)[0]))
+        return "level" not in self.options and (self._was_given_level or "level" in named)
+
+    def check(self, data: Data) -> None:
+        # A study may well try an estimator that ignores something, and scores it against the truth.
+        if split(self.name)[0] in runtime.pinned:
+            return
+        for field, feature in _FEATURES.items():
+            if getattr(data, field) is not None and not self._reads(field):
+                raise InfeasibleError(
+                    f"{self.name} does not support {feature}: it never reads the data's `{field}`"
+                )
+
+    def _reads(self, field: str) -> bool:
+        """Whether its code names the field, or hands the data on to `dmlsweep.estimate`."""
+        words = snapshots.words(runtime.current(split(self.name)[0]))
+        return field in words or "estimate()" in words
 
     def run(self, data: Data, rng: np.random.Generator, level: float) -> list[Estimate]:
-        function = load(self.name)
-        given = {"level": level} if "level" in signature(function).parameters else {}
-        # A plug-in that centres in place must not change what the next one sees.
-        result = function(data.copy(), rng, **given | self.options)
-        estimates = list(result) if isinstance(result, list | tuple) else [result]
-        if not estimates or not all(isinstance(each, Estimate) for each in estimates):
+        if data.absorb is not None and not self._reads("absorb"):
+            data = with_dummies(data)
+        call = self._in_r if is_r(split(self.name)[0]) else self._in_python
+        estimates, told = call(data, rng, level)
+        # Scores only tell estimates apart, so a single one is filed as every plug-in's is.
+        one_score = len({each.key[1:] for each in estimates}) == len(estimates)
+        return [
+            replace(
+                each,
+                score="none" if one_score else each.score,
+                warnings=tuple(dict.fromkeys([*_texts(each.warnings), *told]))[:_MOST_WARNINGS],
+                others=(),
+            )
+            for each in estimates
+        ]
+
+    def _in_python(
+        self, data: Data, rng: np.random.Generator, level: float
+    ) -> tuple[list[Estimate], list[str]]:
+        file, name = split(self.name)
+        frozen = runtime.current(file)
+        function = python_modules.function(frozen, name)
+        self._was_given_level = _names_level(function)
+        given = ({"level": level} if self._was_given_level else {}) | _own(self.options)
+        with python_modules.calling(frozen), caught() as told:
+            # A plug-in that centres in place must not change what the next one sees.
+            result = function(data.copy(), rng, **given)
+        returned = list(result) if isinstance(result, list | tuple) else [result]
+        if not returned or not all(isinstance(each, Estimate) for each in returned):
             raise InputError(
                 f"{self.name} must return a dmlsweep.Estimate or a list of them, "
                 f"not {type(result).__name__}"
             )
-        return estimates
+        # What `dmlsweep.estimate` returns holds the same fit's other estimates.
+        estimates = [each for first in returned for each in (first, *first.others)]
+        return list(dict.fromkeys(estimates)), told
+
+    def _in_r(
+        self, data: Data, rng: np.random.Generator, level: float
+    ) -> tuple[list[Estimate], list[str]]:
+        file, name = split(self.name)
+        given = {"data": r_objects.from_data(data), "options": self.options, "level": level}
+        result, told = r_process.call(runtime.current(file), name, rng, **given)
+        with _blaming(self.name):
+            return r_objects.to_estimates(result), told
 
 
 class PluginDesign:
@@ -43,7 +114,17 @@ class PluginDesign:
         return None
 
     def replicate(self, rng: np.random.Generator, replication: int) -> Data:
-        data = load(self.name)(rng, **self.parameters)
+        file, name = split(self.name)
+        frozen = runtime.current(file)
+        if is_r(file):
+            result, told = r_process.call(frozen, name, rng, options=self.parameters)
+            for text in told:
+                warnings.warn(f"{self.name}: {text}", stacklevel=1)
+            with _blaming(self.name):
+                return r_objects.to_data(result)
+        function = python_modules.function(frozen, name)
+        with python_modules.calling(frozen):
+            data = function(rng, **_own(self.parameters))
         if not isinstance(data, Data):
             raise InputError(f"{self.name} must return a dmlsweep.Data, not {type(data).__name__}")
         return data
@@ -51,7 +132,7 @@ class PluginDesign:
 
 class PluginLearner(Supplied):
     def prototype(self) -> Any:
-        return load(self)
+        return runtime.load(self)
 
 
 def with_learners(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,6 +141,34 @@ def with_learners(settings: Mapping[str, Any]) -> dict[str, Any]:
     def adapted(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return list(map(adapted, value))
+        if is_reference(value) and is_r(split(value)[0]):
+            raise InputError(f"{value}: a learner must be written in Python")
         return PluginLearner(value) if is_reference(value) else value
 
     return {key: adapted(value) for key, value in settings.items()}
+
+
+def _own(value: Any) -> Any:
+    """A copy of a study's lists and mappings, which the function may change in place."""
+    if type(value) is dict:
+        return {key: _own(item) for key, item in value.items()}
+    return list(map(_own, value)) if type(value) is list else value
+
+
+def _texts(given: Any) -> list[str]:
+    return [given] if isinstance(given, str) else list(map(str, given))
+
+
+def _names_level(function: Callable[..., Any]) -> bool:
+    # A compiled function may have no signature.
+    with suppress(ValueError):
+        return "level" in signature(function).parameters
+    return False
+
+
+@contextmanager
+def _blaming(reference: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{reference}: {error}") from None

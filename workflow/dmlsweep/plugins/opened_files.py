@@ -1,0 +1,170 @@
+"""Notes which of the user's files a plug-in reads, so that they count as its code does."""
+
+import hashlib
+import os
+import site
+import sys
+import sysconfig
+import threading
+import time
+import traceback
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, wraps
+from importlib.util import source_from_cache
+from pathlib import Path
+from typing import Any
+
+from dmlsweep.plugins.references import Snapshot
+
+_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/lib", "/usr/lib", "/usr/lib64", "/usr/share")
+_WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+_SPAWNING = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"}
+_EVENTS = {"open", "os.rename", "sqlite3.connect", *_SPAWNING}
+# A file's times come from a clock that may lag by a tick.
+_TICK_NS = 20_000_000
+
+
+def file_hash(path: str | Path) -> str | None:
+    """None for a file that is not there."""
+    try:
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+
+
+@cache
+def _installed_folders() -> tuple[str, ...]:
+    """Not the whole prefix: a virtual environment may be the project's own folder."""
+    folders = [
+        *_SYSTEM,
+        *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
+        *(Path(prefix, "share") for prefix in (sys.prefix, sys.base_prefix)),
+        *(Path(name).expanduser() for name in ("~/.cache", "~/.config", "~/.matplotlib")),
+        site.getusersitepackages(),
+        Path(__file__).parents[1],
+    ]
+    return tuple(f"{Path(folder)}/" for folder in folders)
+
+
+def _is_installed(path: Path) -> bool:
+    kinds = ("site-packages", "dist-packages", ".dist-info", ".egg-info", ".nbi", ".nbc")
+    return str(path).startswith(_installed_folders()) or any(p.endswith(kinds) for p in path.parts)
+
+
+class Watch:
+    """The files read since these plug-ins were pinned."""
+
+    def __init__(self, snapshots: Iterable[Snapshot]) -> None:
+        self._home = Path.cwd()
+        self._sources = {str(Path(s["folder"], file)) for s in snapshots for file in s["sources"]}
+        self._hashes: dict[Path, str] = {}
+        self._states: dict[Path, tuple[int, ...]] = {}
+        self._written: set[Path] = set()
+        self._new: set[Path] = set()
+        self._calls, self._started, self._slack = 0, 0, 0
+        self._noting = threading.local()
+
+    def files(self) -> dict[str, str]:
+        """By paths from the working directory, if inside it, so that the project may move."""
+        return {
+            str(path.relative_to(self._home) if path.is_relative_to(self._home) else path): digest
+            for path, digest in self._hashes.items()
+        }
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        if not self._calls:
+            self._started, self._slack = time.time_ns(), 0
+        self._calls += 1
+        try:
+            yield
+        finally:
+            self._calls -= 1
+            while self._new and not self._calls:
+                if not (path := self._new.pop()).exists():
+                    self.wrote(path)
+
+    def wrote(self, path: Path) -> None:
+        """What a plug-in writes is its output or its scratch, and never an input."""
+        self._written.add(path)
+        self._hashes.pop(path, None)
+
+    def read(self, path: Path) -> None:
+        if path.suffix == ".pyc" and path.parent.name == "__pycache__":
+            path = Path(source_from_cache(str(path)))
+        if not self._sources or str(path) in self._sources or path in self._written:
+            return
+        if _is_installed(path) or not path.is_file():
+            return
+        status = path.stat()
+        state = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        made_by_this_call = self._started - self._slack <= status.st_ctime_ns <= time.time_ns()
+        if self._states.get(path) == state or (self._calls and made_by_this_call):
+            return
+        with self._unheard():
+            digest = file_hash(path)
+        if digest is not None:
+            if path not in self._hashes:
+                self._new.add(path)
+            self._hashes[path], self._states[path] = digest, state
+
+    def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not self._sources or getattr(self._noting, "now", False) or not self._in_plugin():
+            return
+        if event in _SPAWNING:
+            self._slack = _TICK_NS
+            return
+        name = arguments[1] if event == "os.rename" else arguments[0]
+        # The call that was heard goes on to raise its own error.
+        with suppress(OSError, ValueError, TypeError):
+            path = Path(os.path.normpath(Path(os.fsdecode(name)).absolute()))
+            writes = event == "os.rename" or (event == "open" and arguments[2] & _WRITING)
+            self.wrote(path) if writes else self.read(path)
+
+    def _in_plugin(self) -> bool:
+        """A learner's own methods are called from outside any `running`."""
+        frames = traceback.walk_stack(sys._getframe())
+        return self._calls > 0 or any(f.f_code.co_filename in self._sources for f, _ in frames)
+
+    @contextmanager
+    def _unheard(self) -> Iterator[None]:
+        self._noting.now = True
+        try:
+            yield
+        finally:
+            self._noting.now = False
+
+
+watch = Watch(())
+
+
+def start(snapshots: Collection[Snapshot]) -> None:
+    global watch
+    watch = Watch(snapshots)
+    if snapshots:
+        _listen()
+
+
+@cache
+def _listen() -> None:
+    """Once, as an audit hook cannot be removed."""
+    sys.addaudithook(lambda event, given: watch.hear(event, given) if event in _EVENTS else None)
+    # Arrow opens files in C++, also for pandas.read_parquet, and so raises no audit event.
+    from pyarrow import csv, feather, parquet
+
+    for owner, name in ((parquet, "read_table"), (feather, "read_table"), (csv, "read_csv")):
+        setattr(owner, name, _announcing(getattr(owner, name)))
+    parquet.ParquetFile.__init__ = _announcing(parquet.ParquetFile.__init__)
+
+
+def _announcing(reader: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(reader)
+    def announced(*arguments: Any, **named: Any) -> Any:
+        for path in (*arguments[:2], named.get("source")):
+            if isinstance(path, str | os.PathLike):
+                watch.hear("open", (path, "r", os.O_RDONLY))
+        return reader(*arguments, **named)
+
+    return announced
