@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -134,6 +135,8 @@ def test_inputs_and_versions_are_observed_but_outputs_and_libraries_are_not(jobs
     assert plugins.current_versions([*seen.versions, "absent"]) == seen.versions | {"absent": None}
 
     Path("b.csv").write_text("v\n12\n")
+    # A file that is as new as the call counts as the call's own.
+    time.sleep(0.05)
     assert jobs.replicate("mine.py:fit", 2)[0].estimate == 17
     assert plugins.observed().files["b.csv"] == plugins.file_hash("b.csv") != seen.files["b.csv"]
 

@@ -38,7 +38,8 @@ def _numbered(stem: str, matrix: np.ndarray) -> dict[str, np.ndarray]:
 
 def _further_columns(data: Data) -> tuple[dict[str, np.ndarray], list[str]]:
     """The columns that are no controls, and the options that tell `dmlsweep estimate` so."""
-    columns, options = {}, [] if data.arms is None else ["--baseline", data.arms[0]]
+    columns: dict[str, np.ndarray] = {}
+    options = [] if data.arms is None else ["--baseline", data.arms[0]]
     for option, name, values in (
         ("--cluster", "cluster", data.clusters),
         ("--instruments", "z", data.instruments),

@@ -17,7 +17,6 @@ from dmlsweep.errors import InputError
 SUFFIX = ".npz"
 # A table without weights or groups is still written as format 1, and so keeps its cells.
 _FORMAT = 2
-_CARRIED = ("sample_weight", "groups")
 _REFUSED = {
     "absorb": "absorbed fixed effects",
     "instruments": "instruments",
@@ -73,7 +72,8 @@ def read(path: Path) -> Data:
             table["x"],
             names=tuple(table["names"]),
             clusters=clusters if len(clusters) else None,
-            **{name: table[name] for name in _CARRIED if name in table},
+            sample_weight=table.get("sample_weight"),
+            groups=table.get("groups"),
         )
 
 

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from inspect import signature
 from typing import Any
 
@@ -37,8 +38,11 @@ class PluginMethod(Method):
     @property
     def takes_level(self) -> bool:
         """Whether the function names `level`, and no option of the user's sets it."""
-        named = snapshots.parameters(self.name, runtime.current(split(self.name)[0]))
-        return "level" not in self.options and (self._was_given_level or "level" in named)
+        return "level" not in self.options and (self._was_given_level or "level" in self._named)
+
+    @cached_property
+    def _named(self) -> list[str]:
+        return snapshots.parameters(self.name, runtime.current(split(self.name)[0]))
 
     def check(self, data: Data) -> None:
         # A study may well try an estimator that ignores something, and scores it against the truth.

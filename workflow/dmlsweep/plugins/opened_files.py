@@ -22,7 +22,7 @@ _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 _SPAWNING = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"}
 _EVENTS = {"open", "os.rename", "sqlite3.connect", *_SPAWNING}
 # A file's times come from a clock that may lag by a tick.
-_TICK_NS = 20_000_000
+_TICK_NS = 10_000_000
 
 
 def file_hash(path: str | Path) -> str | None:
@@ -37,7 +37,7 @@ def file_hash(path: str | Path) -> str | None:
 @cache
 def _installed_folders() -> tuple[str, ...]:
     """Not the whole prefix: a virtual environment may be the project's own folder."""
-    folders = [
+    folders: list[str | Path] = [
         *_SYSTEM,
         *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
         *(Path(prefix, "share") for prefix in (sys.prefix, sys.base_prefix)),

@@ -50,12 +50,12 @@ def _array(vector: Vector, name: str) -> np.ndarray:
     """A data frame becomes a matrix."""
     if not isinstance(vector.values, list):
         return vector.values
-    columns = [getattr(column, "values", None) for column in vector.values]
+    columns: list[Any] = [getattr(column, "values", None) for column in vector.values]
     if not all(isinstance(c, np.ndarray) and len(c) == len(columns[0]) for c in columns):
         raise InputError(f"{name} must be a vector, a matrix or a data frame")
     if name == "absorb":
-        columns = [column.astype(str) for column in columns]  # type: ignore[union-attr]
-    return np.column_stack(columns) if columns else np.empty(0)  # type: ignore[arg-type]
+        columns = [column.astype(str) for column in columns]
+    return np.column_stack(columns) if columns else np.empty(0)
 
 
 def _single(vector: Vector, name: str) -> Any:
@@ -123,8 +123,8 @@ def to_data(result: Vector | None) -> Data:
     given |= {name: _array(vector, name) for name, vector in fields.items()}
     if given["x"].dtype == object:
         raise InputError("x must hold numbers; model.matrix() codes factors")
-    names = fields["x"].names
-    return Data(**given, names=names if given["x"].ndim == 2 and all(names or [""]) else None)
+    names = tuple(fields["x"].names or ()) if given["x"].ndim == 2 else ()
+    return Data(**given, names=names if names and all(names) else None)
 
 
 def _truths(fields: dict[str, Vector]) -> dict[Any, float]:
