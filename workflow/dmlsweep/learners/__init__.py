@@ -31,10 +31,10 @@ class Supplied(str):
 
 _SETTINGS, _FOREST = ("settings",), ("trees", "columns")
 LEARNERS: dict[str, Learner] = {
-    "lasso": Learner("lasso:lasso", reads=_SETTINGS),
-    "relaxed-lasso": Learner("lasso:relaxed_lasso", reads=_SETTINGS),
-    "dictionary-lasso": Learner("dictionary:dictionary_lasso", reads=_SETTINGS),
-    "relaxed-dictionary-lasso": Learner("dictionary:relaxed_dictionary_lasso", reads=_SETTINGS),
+    "lasso": Learner("lasso:lasso", 2, reads=_SETTINGS),
+    "relaxed-lasso": Learner("lasso:relaxed_lasso", 2, reads=_SETTINGS),
+    "dictionary-lasso": Learner("dictionary:dictionary_lasso", 2, reads=_SETTINGS),
+    "relaxed-dictionary-lasso": Learner("dictionary:relaxed_dictionary_lasso", 2, reads=_SETTINGS),
     "post-lasso": Learner("rigorous:post_lasso", reads=("penalty", "c", "gamma")),
     "ridge": Learner("ridge:ridge"),
     "glm": Learner("glm:glm"),

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dmlsweep.learners import sparse_columns
 from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.weights import Weights, on_rows
 
@@ -71,6 +72,15 @@ class Controls:
         """The n × n Gram matrix, which serves every fold when p > n."""
         return self.columns.T @ self.columns
 
+    @cached_property
+    def sparse(self) -> sparse_columns.SparseColumns:
+        return sparse_columns.find(self.columns)
+
+    def keeping_sparse(self, scaling: Scaling) -> Scaling:
+        """Sparse columns are measured from their usual value instead of their mean."""
+        origin = np.where(self.sparse.is_sparse, self.sparse.usual, scaling.mean)
+        return Scaling(origin, scaling.inverse_sd)
+
     def spread(self, row_sets: Sequence[np.ndarray], values: Sequence[np.ndarray]) -> np.ndarray:
         """One row for each set: its values over its size at its rows, and zero elsewhere."""
         matrix = np.zeros((len(row_sets), self.n), np.float32)
@@ -98,22 +108,31 @@ class Controls:
         return [found[rows.tobytes()] for rows in row_sets]
 
     def take(
-        self, rows: np.ndarray, chosen: np.ndarray | None = None, scaling: Scaling | None = None
+        self,
+        rows: np.ndarray,
+        chosen: np.ndarray | None = None,
+        scaling: Scaling | None = None,
+        out: np.ndarray | None = None,
     ) -> np.ndarray:
         """A copy of the chosen columns at `rows`, one column to a line."""
         chosen = np.arange(self.p) if chosen is None else chosen
         if scaling is None:
             scaling = Scaling(np.zeros(self.p, np.float32), np.ones(self.p, np.float32))
-        return _take(self.columns, rows, chosen, scaling.mean, scaling.inverse_sd)
+        taken = np.empty((len(chosen), len(rows)), np.float32) if out is None else out
+        _take(self.columns, rows, chosen, scaling.mean, scaling.inverse_sd, taken)
+        return taken
 
 
 @kernel
 def _take(
-    columns: np.ndarray, rows: np.ndarray, chosen: np.ndarray, mean: np.ndarray, factor: np.ndarray
-) -> np.ndarray:
-    taken = np.empty((len(chosen), len(rows)), np.float32)
+    columns: np.ndarray,
+    rows: np.ndarray,
+    chosen: np.ndarray,
+    mean: np.ndarray,
+    factor: np.ndarray,
+    taken: np.ndarray,
+) -> None:
     for a, j in enumerate(chosen):
         source, line, centre, scale = columns[j], taken[a], mean[j], factor[j]
         for i in range(len(rows)):
             line[i] = (source[np.uint64(rows[i])] - centre) * scale
-    return taken

@@ -5,7 +5,8 @@ import numpy as np
 from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.controls import Controls, Scaling
 from dmlsweep.learners.lasso import FRACTIONS, Tuning, tune, tuned_paths
-from dmlsweep.learners.lasso_path import PENALISED, RELAXED, Path
+from dmlsweep.learners.lasso_path import Path
+from dmlsweep.learners.path_steps import PENALISED, RELAXED
 from dmlsweep.learners.screening import signals, strongest
 from dmlsweep.learners.task import Batch, Prediction, Task
 from dmlsweep.learners.terms import best_pairs, bounded, curves, many_valued
@@ -46,14 +47,16 @@ def _predictions(batch: Batch) -> list[tuple[Prediction, Prediction]]:
     starts = [
         (t, path, min(t.best[RELAXED], path.steps_done - 1)) for t in linear for path in t.paths
     ]
-    residuals = [p.target - p.predict(p.rows, slice(s, s + 1))[RELAXED, 0] for _, p, s in starts]
+    residuals = [p.target - p.predict(p.rows, RELAXED, step) for _, p, step in starts]
     weights = [own.task.weights_on(path.rows) for own, path, _ in starts]
     found = signals(batch.controls, [path.rows for _, path, _ in starts], residuals, weights)
 
     def path(task: Task, index: int) -> Path:
         _, start, step = starts[index]
         terms, scaling = _dictionary(task, start, step, residuals[index], found[index])
-        return Path(terms, scaling, start.rows, task, FRACTIONS, relax=True)
+        return Path(
+            terms, scaling, start.rows, task, FRACTIONS, relax=True, every_step=start.every_step
+        )
 
     def fit(own: Tuning) -> tuple[Prediction, Prediction]:
         paths = [path(own.task, index) for index, start in enumerate(starts) if start[0] is own]

@@ -1,4 +1,4 @@
-"""Coordinate descent for the lasso, on a working set of columns."""
+"""One lasso fit to full precision, by coordinate descent on a working set of columns."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ _MOST_SWEEPS = 10_000
 
 
 @summing_kernel
-def descend(
+def _descend(
     gram: np.ndarray,
     gradient: np.ndarray,
     beta: np.ndarray,
@@ -73,7 +73,7 @@ def _solve(
             for b in range(a + 1):
                 gram[a, b] = gram[b, a] = _dot(columns[chosen[a]], columns[chosen[b]])
         part = beta[chosen]
-        descend(gram, gradient[chosen], part, penalties[chosen], tolerance)
+        _descend(gram, gradient[chosen], part, penalties[chosen], tolerance)
         for a in range(len(chosen)):
             beta[chosen[a]] = part[a]
         solved = True

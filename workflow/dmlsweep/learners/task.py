@@ -67,7 +67,7 @@ class Task:
     def splits(self) -> list[Split]:
         """The inner splits: all of them for stacking, otherwise as many as tuning needs."""
         splits: list[Split] = []
-        for fold in np.unique(self.inner_folds):
+        for fold in np.flatnonzero(np.bincount(self.inner_folds)):
             held = self.inner_folds == fold
             splits.append(Split(self.train[~held], self.train[held]))
             validated = sum(len(split.validation) for split in splits)

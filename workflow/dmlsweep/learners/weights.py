@@ -20,7 +20,7 @@ def roots(weights: Weights) -> Weights:
 
 
 def mean(values: np.ndarray, weights: Weights) -> float:
-    return weighted(values, weights).mean()
+    return weighted(values, weights).sum() / len(values)
 
 
 def variance(values: np.ndarray, weights: Weights) -> float:
