@@ -22,6 +22,7 @@ from dmlsweep.estimators.options import CommonOptions, CrossFitOptions, fewest_r
 SHARED_REVISIONS = {
     "least-squares": 1,
     "selection": 1,
+    "cv-penalty": 2,
     "cross-fitting": 1,
     "search": 2,
     "expand": 1,

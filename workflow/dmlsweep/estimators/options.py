@@ -86,7 +86,7 @@ class PenaltyOptions(CommonOptions):
         return super().unused() | dict.fromkeys(from_theory, "the penalty is cross-validated")
 
     def shared_code(self) -> list[str]:
-        return [*super().shared_code(), "selection"]
+        return [*super().shared_code(), "selection", *["cv-penalty"] * (self.penalty == "cv")]
 
 
 class CrossFitOptions(CommonOptions):
