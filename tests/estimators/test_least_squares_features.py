@@ -214,3 +214,13 @@ def test_growing_effects_mislead_theta_but_not_the_att(method):
 def test_a_period_in_which_all_are_treated_is_named():
     with pytest.raises(InfeasibleError, match="60 treated rows belong to a unit or period without"):
         dmlsweep.estimate(staggered(never=False)[0], "naive-ols", estimand="att")
+
+
+@pytest.mark.parametrize("method", ["naive-ols", "dml-lasso", "dsl-plus"])
+def test_without_controls_two_by_two_gives_the_difference_in_differences(method):
+    rng = np.random.default_rng(0)
+    group, after = rng.integers(0, 2, (2, N))
+    y = group * after + group - after + rng.standard_normal(N)
+    data = Data(y, group * after, np.empty((N, 0)), absorb=np.column_stack([group, after]))
+    expected = reference(data, data.d, group, after).params[0]
+    assert dmlsweep.estimate(data, method, estimand="att").estimate == pytest.approx(expected)

@@ -36,5 +36,9 @@ class Panel:
         self.linear = data.x if options.search and affordable else data.x[:, :0]
 
     def effects(self, fits: Mapping[Any, NuisanceFit], folds: Folds) -> list[Effect]:
-        x = np.column_stack([fits["y"].predictions, self.linear])
+        nuisance, x = self.nuisances["y"], self.linear
+        known, predictions = nuisance.target.original[nuisance.rows], fits["y"].predictions
+        # Predictions that do not beat the mean only tell of the other folds' noise.
+        if np.mean((known - predictions[nuisance.rows]) ** 2) < known.var():
+            x = np.column_stack([predictions, x])
         return adjusted_effects(replace(self.data, x=x, names=None), self.estimands, "aipw")
