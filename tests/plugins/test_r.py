@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -40,6 +41,16 @@ def test_lm_agrees_with_least_squares_whatever_is_printed(jobs, data, capfd):
     assert fit.ci == pytest.approx(stats.t.interval(0.9, 25, slopes[0], se))
     assert (fit.se, fit.extras, fit.warnings) == (None, {"p": 3}, ("careful, é",))
     assert not capfd.readouterr().out
+
+
+@needs_r
+def test_the_documented_example(jobs):
+    page = (Path(__file__).parents[2] / "docs/plugins.md").read_text()
+    jobs.write("mine.R", re.search(r"```r\n(.*?)```", page, re.DOTALL)[1])
+    data = dmlsweep.simulate("mine.R:make", n=400, effect=2, seed=1)
+    fit = dmlsweep.estimate(data, "mine.R:fit", level=0.999)
+    assert fit.covers(data.true_effect(fit.estimand))
+    assert fit.estimate == pytest.approx(dmlsweep.estimate(data, "naive-ols").estimate)
 
 
 @needs_r
