@@ -1,17 +1,11 @@
 import html
-import json
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 
-from dmlsweep.report import figures, latex, write_report, write_summary
-from dmlsweep.report.figures import catalogue
+from dmlsweep.report import write_report, write_summary
 
 NAMES = [
     "<img src=x onerror=\"document.title='run'\">",
@@ -20,25 +14,6 @@ NAMES = [
     "../../双",
 ]
 MESSAGE = "</td><script>document.title='run'</script>\n\\input{x}"
-PROBE = """<script>
-const table = document.querySelector("#table-accuracy table");
-const column = (i) => [...table.tBodies[0].rows]
-  .filter((row) => !row.hidden).map((row) => row.cells[i].textContent);
-const bias = [...table.querySelectorAll("button")].find((button) => button.textContent === "Bias");
-const seen = {};
-bias.click(); seen.ascending = column(1);
-bias.click(); seen.descending = column(1);
-const box = document.querySelector("#table-accuracy input");
-box.value = "=1+1"; box.dispatchEvent(new Event("input")); seen.filtered = column(1);
-for (const image of document.images) image.loading = "eager";
-addEventListener("load", () => {
-  seen.widths = [...document.images].map((image) => image.naturalWidth);
-  seen.title = document.title;
-  seen.failures = document.querySelector("#table-failures").textContent;
-  seen.first = document.querySelector("section").id;
-  document.body.textContent = JSON.stringify(seen);
-});
-</script>"""
 
 
 def draw(parameters, name, shared, rng):
@@ -55,22 +30,14 @@ def awkward(make_results):
     )
 
 
-@pytest.fixture
-def without_figures(monkeypatch):
-    monkeypatch.setattr(catalogue.Plan, "plots", lambda self: [])
-
-
-def test_names_stay_text_and_every_figure_says_partial(awkward, monkeypatch):
-    texts, save = [], Figure.savefig
-
-    def spy(figure, *args, **options):
-        texts.append(" ".join(text.get_text() for text in figure.texts))
-        save(figure, *args, **options)
-
-    monkeypatch.setattr(Figure, "savefig", spy)
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_names_stay_text_and_every_figure_says_partial(awkward, without_rendering):
     write_report(awkward)
-    assert len(texts) == len(list(awkward.glob("figures/*.png"))) >= 5
-    assert all("Partial results" in text for text in texts)
+    assert len(without_rendering) == len(list(awkward.glob("figures/*.png"))) >= 5
+    for figure in without_rendering:
+        assert "Partial results" in figure.texts[-1].get_text()
+        # A name that was taken for mathematics would fail here.
+        figure.draw_without_rendering()
     page = (awkward / "report.html").read_text()
     assert "Partial results" in page
     assert html.escape(NAMES[1]) in page
@@ -84,48 +51,6 @@ def test_names_stay_text_and_every_figure_says_partial(awkward, monkeypatch):
     }
 
 
-def test_the_page_works_in_chromium(awkward, tmp_path):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("no chromium on PATH")
-    write_report(awkward)
-    probed = tmp_path / "probed.html"
-    probed.write_text((awkward / "report.html").read_text().replace("</body>", PROBE))
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
-    flags += " --disable-background-networking --disable-component-update"
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags += " --no-sandbox"
-    command = [chromium, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", probed.as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.S)[1]))
-    assert seen["ascending"][::4] == [NAMES[i] for i in (1, 2, 0, 3)]
-    assert seen["descending"][::4] == [NAMES[i] for i in (0, 2, 1, 3)]
-    assert seen["filtered"] == ["=1+1"] * 4
-    assert len(seen["widths"]) == len(list(awkward.glob("figures/*.png")))
-    assert min(seen["widths"]) > 500
-    assert seen["title"].startswith("</title>x (partial)")
-    assert MESSAGE in seen["failures"]
-    assert seen["first"] == "answer"
-
-
-def test_latex_escapes_every_special_character():
-    assert latex.escape("[a_b] 5% & $x^2$ #{~}\n\\y --") == (
-        r"{[}a\_b{]} 5\% \& \$x\textasciicircum{}2\$ \#\{\textasciitilde{}\} \textbackslash{}y -{}-"
-    )
-
-
-def test_latex_tables_compile(awkward, without_figures):
-    if not (pdflatex := shutil.which("pdflatex")):
-        pytest.skip("no pdflatex on PATH")
-    write_report(awkward)
-    inputs = "".join(rf"\input{{tables/{path.name}}}" for path in awkward.glob("tables/*.tex"))
-    preamble = r"\documentclass{article}\usepackage{array,booktabs,longtable,lscape}"
-    preamble += r"\DeclareUnicodeCharacter{53CC}{?}"
-    (awkward / "paper.tex").write_text(rf"{preamble}\begin{{document}}{inputs}\end{{document}}")
-    command = [pdflatex, "-halt-on-error", "-interaction=nonstopmode", "paper"]
-    run = subprocess.run(command, cwd=awkward, capture_output=True, errors="replace", timeout=120)
-    assert run.returncode == 0, run.stdout
-
-
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "columns",
@@ -136,30 +61,42 @@ def test_latex_tables_compile(awkward, without_figures):
         {"estimate": [0.5] * 3, "se": 0.0},
         {"estimate": [0.1, 0.2, 0.4], "theta": np.nan},
         {"estimate": [0.1, 1e300, 0.4], "se": [1, np.inf, 1e300]},
+        {"estimate": [1e308, -1e308, 1e308, 0.4], "se": [1, 1e308, 0, 1], "extra": 1e308},
+        {"estimate": [1e308] * 3, "se": 1},
+        {"estimate": [0.1, 0.2, 0.4], "ci_lower": -np.inf, "ci_upper": np.inf, "extra": np.inf},
     ],
-    ids=["empty", "single", "all-failed", "exact", "no-effect-or-se", "huge"],
+    ids=[
+        "empty",
+        "single",
+        "all-failed",
+        "exact",
+        "no-effect-or-se",
+        "huge",
+        "largest",
+        "all-largest",
+        "unbounded",
+    ],
 )
-def test_degenerate_results_still_give_a_report(make_results, columns, monkeypatch):
-    # Building a figure finds what depends on the data; writing it only takes time.
-    monkeypatch.setattr(figures.sheet.Sheet, "save", lambda _, path, *__: path.touch())
+def test_degenerate_results_still_give_a_report(make_results, columns, without_rendering):
     grid = {"design": "alanazi2022", "n": [100, 500], "p": [20, 100]}
-    folder = make_results(grids=[grid], estimators=["a", "simple-ols"], draw=lambda *_: columns)
+    with np.errstate(all="ignore"):
+        folder = make_results(grids=[grid], estimators=["simple-ols"], draw=lambda *_: columns)
     write_summary(folder)
     write_report(folder)
-    assert len(pd.read_csv(folder / "tables" / "accuracy.csv")) == 8
+    assert len(pd.read_csv(folder / "tables" / "accuracy.csv")) == 4
     assert not re.search(r">[^<]*\bnan\b", (folder / "report.html").read_text())
 
 
-def test_stale_files_go_and_a_users_own_stay(make_results, monkeypatch):
-    monkeypatch.setattr(figures.sheet.Sheet, "save", lambda _, path, *__: path.touch())
-    folder = make_results(grids=[{"design": "a.py:f", "n": [1, 2]}])
-    write_report(folder)
-    watched = [folder / "figures" / "sweep-n.png", folder / "tables" / "trimmed-values.tex"]
-    watched.append(folder / "figures" / "mine.png")
-    watched[-1].touch()
-    assert all(path.exists() for path in watched)
-    write_report(make_results(replications=5))
-    assert [path.exists() for path in watched] == [False, False, True]
+def test_the_page_says_what_was_studied(make_results, without_figures):
+    ridge = {"method": "f.R:fit", "name": "ridge", "label": r"Ridge $\lambda$ <b>"}
+    listed = [ridge | {"vary": {"k": [1, 2]}, "defaults_changed": {"c": 3}}, "oracle-ols"]
+    write_report(folder := make_results(grids=[{"design": "d", "n": [20, 10]}], estimators=listed))
+    section = re.search(r'id="study">(.*?)<details', (folder / "report.html").read_text(), re.S)[1]
+    text = " ".join(re.sub("<.*?>", "", section).split())
+    assert "d 2 scenarios: n = 10, 20." in text
+    assert "What f.R:fit does (f.R:fit). Set: c=3. Varied: k = 1, 2." in text
+    assert "An oracle" in text
+    assert r'alt="Ridge $\lambda$ &lt;b&gt;"' in section
 
 
 def test_weights_and_learner_failures_are_tabulated(make_results, without_figures):
@@ -169,6 +106,7 @@ def test_weights_and_learner_failures_are_tabulated(make_results, without_figure
         keys | {"learner": "knn", "weight": 0.25, "best_count": 2},
     ]
     columns = {"estimate": [1, 2, 3], "learner_failures": [None, "knn: no", "knn: no"]}
+    columns |= {"warnings": ["weak", None, None], "steps": [1, 2, 6]}
     folder = make_results(weights=weights, draw=lambda *_: columns)
     write_report(folder)
 
@@ -178,4 +116,6 @@ def test_weights_and_learner_failures_are_tabulated(make_results, without_figure
     assert list(row("weights")[["lasso_weight", "knn_weight"]]) == [0.75, 0.25]
     assert row("best-learners")["lasso_best_count"] == 8
     assert list(row("failures")[["kind", "count", "first"]]) == ["learner", 2, 1]
+    assert list(pd.read_csv(folder / "tables" / "failures.csv")["message"]) == ["knn: no", "weak"]
+    assert list(row("extras")[["extra", "mean"]]) == ["steps", 3]
     assert row("time")["total"] == 0.75

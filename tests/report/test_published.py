@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from dmlsweep import designs, estimators
-from dmlsweep.report import published
+from dmlsweep.report import papers, published
 
 NOISE = stats.norm.ppf((np.arange(200) + 0.5) / 200)
 
@@ -40,7 +42,9 @@ def test_rows_match_by_method_and_options_and_not_by_name(study):
     assert rows.loc["dsl", "z"] == pytest.approx(expected)
     assert rows.loc["dsl", "verdict"] == published.AGREES
     assert "folds=2, pooling=average" in rows.loc["dml-rf", "reason"]
-    assert rows.loc["selected-dsl", "reason"] == "the study does not run this method"
+    assert (
+        rows.loc["selected-dsl", "reason"] == "the study does not run this method on this scenario"
+    )
 
 
 @pytest.mark.parametrize("change", [{"theta": 1}, {"n": 501}, {"noise_distribution": "laplace"}])
@@ -48,11 +52,59 @@ def test_another_scenario_matches_nothing(study, change):
     assert study([estimator("dsl", "dsl")], NOISE, **change).published.empty
 
 
+def test_a_parameter_that_the_paper_lacks_must_not_be_set(study):
+    analysis = study([estimator("dsl", "dsl")], NOISE)
+    (entry,) = analysis.results.study["scenarios"]
+    later = entry | {"parameters": entry["parameters"] | {"later": 1}}
+    for scenario, matches in ((entry["scenario"], True), (entry["scenario"] + " later=1", False)):
+        changed = analysis.results.study | {"scenarios": [later | {"scenario": scenario}]}
+        results = replace(analysis.results, study=changed)
+        assert any(papers.rows("alanazi2022", results)) == matches
+
+
+def test_an_option_that_the_paper_lacks_must_not_be_changed(study):
+    listed = [
+        estimator("default", "dsl") | {"later": 1},
+        estimator("changed", "dsl") | {"later": 2, "defaults_changed": {"later": 2}},
+        estimator("naive", "naive-ml"),
+    ]
+    compared = study(listed, NOISE, n=500, p=20).published.dropna(subset="z")
+    assert sorted(compared["estimator"]) == ["default", "naive"]
+
+
+def test_the_right_mean_with_the_wrong_spread_does_not_agree(study):
+    errors = 0.0055 + 0.06 * NOISE
+    (row,) = (
+        study([estimator("dsl", "dsl")], errors, n=500, p=100)
+        .published.dropna(subset="z")
+        .itertuples()
+    )
+    assert row.verdict == published.SD_DIFFERS
+    error = np.hypot(0.0452 / np.sqrt(2 * 503), errors.std(ddof=1) / np.sqrt(2 * 199))
+    assert row.sd_z == pytest.approx((errors.std(ddof=1) - 0.0452) / error)
+    assert not row.tells_from_zero
+
+
+@pytest.mark.parametrize("share, verdict", [(0.99, published.AGREES), (1.01, published.DIFFERS)])
+def test_the_detectable_difference_is_where_the_verdict_turns(study, share, verdict):
+    def row(shift):
+        rows = study([estimator("dsl", "dsl")], 0.0055 + shift + 0.045 * NOISE, n=500, p=100)
+        return rows.published.dropna(subset="z").iloc[0]
+
+    assert row(share * row(0)["bias_detectable"])["verdict"] == verdict
+
+
+def test_rainas_rlasso_rows_are_compared(study):
+    listed = [estimator(e, "dml-rlasso", expand=e) for e in ("squares", "interactions", "both")]
+    rows = study(listed, 0.1 * NOISE, design="raina2024").published.dropna(subset="z")
+    assert sorted(rows["published_bias"]) == [0.1979, 0.2445, 0.2525]
+
+
 def test_we_trim_where_the_paper_trims_whatever_the_study_does(study):
     errors = np.r_[0.027 + 0.1 * NOISE[:-1], 138]
     rows = study([estimator("dsl", "dsl")], errors, n=100, p=100, trim=0).published
     raw, trimmed = rows[rows["method"] == "dsl"].itertuples()
-    assert "trims" in raw.reason
+    assert "trimmed" in raw.reason
     assert trimmed.bias == pytest.approx(stats.trim_mean(errors, 0.01))
 
 
@@ -65,7 +117,7 @@ def test_only_tuned_learners_are_credited_with_being_closer(study):
 
 def test_faulty_rows_are_listed_with_their_reason(study):
     rows = study([estimator("dsl", "dsl")], NOISE, n=500, p=10000).published
-    assert set(rows["reason"]) == {published.FAULTS["wrong-n"]}
+    assert set(rows["reason"]) == {papers.FAULTS["wrong-n"]}
     assert len(rows) == 4
 
 
@@ -81,3 +133,7 @@ def test_dsl_plus_is_set_beside_the_published_dsl(study):
     rows = published.improvement(analysis.results, analysis.summary)
     assert list(rows["published_bias"]) == [-0.077, -0.0805]
     assert set(rows["verdict"]) == {"less biased"}
+    analysis = study(["dsl-plus"], 0.1 * NOISE - 0.058, n=500, p=1000, treatment="binary")
+    rows = published.improvement(analysis.results, analysis.summary)
+    assert rows["z"].between(-3, -2).all()
+    assert set(rows["verdict"]) == {"within error"}

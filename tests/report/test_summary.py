@@ -104,6 +104,72 @@ def test_an_effect_that_varies_or_is_unknown(summary_of):
     assert summary.loc["unknown", "sd"] == pytest.approx(theta.std(ddof=1))
 
 
+def test_coverage_power_and_length_come_from_the_stored_interval(summary_of):
+    samples = np.random.default_rng(5).normal(0.5, 1, (4000, 5))
+    tests = stats.ttest_1samp(samples, 0, axis=1)
+    lower, upper = tests.confidence_interval(0.9)
+    exact = {"estimate": samples.mean(axis=1), "ci_lower": lower, "ci_upper": upper}
+    normal = {"estimate": exact["estimate"], "se": stats.sem(samples, axis=1)}
+    summary = summary_of({"exact": exact, "normal": normal}, level=0.9)
+    row = summary.loc["exact"]
+    assert row["coverage"] == np.mean(stats.ttest_1samp(samples, 0.5, axis=1).pvalue >= 0.1)
+    assert (
+        summary.loc["normal", "coverage"] + 0.05 < row["coverage"] == pytest.approx(0.9, abs=0.015)
+    )
+    assert row["power"] == np.mean(tests.pvalue < 0.1)
+    expected = [np.mean(upper - lower), stats.sem(upper - lower), np.median(upper - lower), 0]
+    measures = ["length", "length_mcse", "median_length", "unbounded"]
+    assert list(row[measures]) == pytest.approx(expected)
+    assert np.isnan(row["model_se"])
+
+
+def test_unbounded_sets_and_two_rays(summary_of):
+    inf, nan = np.inf, np.nan
+    sets = [(0.2, nan, nan, 1), (0.6, nan, nan, 1), (-1, nan, nan, 1), (-inf, -1, 1, inf)]
+    sets.append((-inf, -1, 0.2, inf))
+    columns = dict(
+        zip(
+            ["ci_lower", "gap_lower", "gap_upper", "ci_upper"], zip(*sets, strict=True), strict=True
+        )
+    )
+    row = summary_of({"rays": {"estimate": [0.7] * 5} | columns}).loc["rays"]
+    measures = ["coverage", "power", "unbounded", "length", "median_length"]
+    assert list(row[measures]) == [0.6, 0.8, 0.4, inf, 2]
+    assert np.isnan(row["length_mcse"])
+
+
+def test_an_estimator_without_intervals_keeps_its_accuracy(summary_of):
+    row = summary_of({"point": {"estimate": [0.4, 0.8]}}).loc["point"]
+    assert [row["bias"], row["intervals"]] == pytest.approx([0.1, 0])
+    assert row[["coverage", "power", "length", "unbounded", "model_se"]].isna().all()
+
+
+def test_extras_and_varied_options_become_columns(make_results):
+    steps = np.array([1, 2, np.nan, 6])
+    extras = {"steps": steps, "bias": 7.0, "steps_mcse": 9.0}
+    folder = make_results(
+        estimators=[{"method": "a", "vary": {"folds": [2, 5]}}, "b"],
+        draw=lambda _, name, *__: {"estimate": [0.5] * 4} | (extras if name != "b" else {}),
+    )
+    write_summary(folder)
+    summary = pd.read_parquet(folder / "summary.parquet").query("not trimmed")
+    np.testing.assert_array_equal(summary["folds"], [2, 5, np.nan])
+    measures = ["steps", "steps_mcse", "bias", "extra_bias", "extra_steps_mcse"]
+    expected = [3, stats.sem([1, 2, 6]), 0, 7, 9]
+    assert list(summary.iloc[0][measures]) == pytest.approx(expected)
+    assert np.isnan(summary.iloc[2]["steps"])
+
+
+def test_tables_of_the_first_release_give_the_same_summary(make_results):
+    listed = [{"method": "dsl", "score": ["s", "t"]}, "oracle-ols"]
+    summaries = []
+    for first_release in (True, False):
+        write_summary(folder := make_results(estimators=listed, first_release=first_release))
+        summaries.append(pd.read_parquet(folder / "summary.parquet"))
+    pd.testing.assert_frame_equal(*summaries)
+    assert summaries[0]["coverage"].between(0.9, 1).all()
+
+
 def test_parameters_keep_their_values_and_never_shadow_a_measure(make_results):
     grids = [{"design": "a.py:f", "sd": 7, "k": 1}, {"design": "b.py:f", "k": "=1+1", "-x": -2}]
     folder = make_results(grids=grids, estimators=["@a"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dmlsweep.report import prefixes, verdict
+from dmlsweep.report import advice, prefixes, verdict
 
 COUNT = 400
 NOISE = np.random.default_rng(0).permutation(stats.norm.ppf((np.arange(COUNT) + 0.5) / COUNT))
@@ -14,11 +14,19 @@ def cell(errors, se=1.0, **columns):
 
 @pytest.fixture
 def judge(analyse):
-    return lambda cells: analyse(estimators=cells, draw=lambda _, name, *__: cells[name])
+    def run(cells, **settings):
+        settings = {"estimators": cells} | settings
+        return analyse(draw=lambda _, name, *__: cells[name], **settings)
+
+    return run
+
+
+def headline(analysis, estimand="theta"):
+    return advice.headline(analysis.ranked, analysis.titles)[estimand]
 
 
 def standings(analysis):
-    return dict(zip(analysis.ranked["label"], analysis.ranked["standing"], strict=True))
+    return dict(zip(analysis.ranked["series"], analysis.ranked["standing"], strict=True))
 
 
 def test_the_best_keeps_its_coverage_and_is_no_oracle(judge):
@@ -41,11 +49,94 @@ def test_the_best_keeps_its_coverage_and_is_no_oracle(judge):
         "as-good": verdict.TIED,
         "once-wild": verdict.BEHIND,
     }
-    text = " ".join(verdict.headline(analysis.ranked))
+    text = " ".join(headline(analysis))
     assert text.startswith("good has the lowest RMSE")
     assert "lead over as-good is within" in text
     assert "oracle" not in text
-    assert not verdict.caution(analysis.ranked)
+    assert not advice.caution(analysis.ranked)
+
+
+@pytest.mark.parametrize(
+    "se",
+    [1000.0, np.where(np.arange(COUNT) % 5, 0.9, 1000), 1.7],
+    ids=["always-huge", "huge-in-a-fifth", "inflated-past-a-rival"],
+)
+def test_long_intervals_win_nothing(judge, se):
+    analysis = judge({"padded": cell(0.9 * NOISE, se=se), "honest": cell(NOISE)})
+    assert standings(analysis) == {"padded": verdict.WIDE, "honest": verdict.BEST}
+    assert headline(analysis)[0].startswith("honest has")
+    assert "Wide intervals set aside padded." in headline(analysis)
+
+
+@pytest.mark.parametrize("count", [3, COUNT])
+def test_long_intervals_do_not_win_even_if_nothing_else_covers(judge, count):
+    cells = {"padded": cell(NOISE[:count], se=1000.0), "short": cell(NOISE[:count] + 9)}
+    assert "none is recommended" in headline(judge(cells))[0]
+
+
+def test_a_better_estimate_with_the_same_interval_is_not_set_aside(judge):
+    found = standings(judge({"modest": cell(NOISE / 5), "plain": cell(NOISE)}))
+    assert found == {"modest": verdict.BEST, "plain": verdict.BEHIND}
+
+
+def test_honest_intervals_are_not_called_wide(judge):
+    samples = np.random.default_rng(1).normal(0.5, 1, (COUNT, 4))
+    lower, upper = stats.ttest_1samp(samples, 0, axis=1).confidence_interval()
+    exact = {"estimate": samples.mean(axis=1), "ci_lower": lower, "ci_upper": upper}
+    assert standings(judge({"t": exact})) == {"t": verdict.BEST}
+    reach = np.where(np.arange(COUNT) % 25, 1.96, np.inf)
+    robust = cell(NOISE, ci_lower=0.5 + NOISE - reach, ci_upper=0.5 + NOISE + reach)
+    found = standings(judge({"seldom-unbounded": robust, "wald": cell(1.01 * NOISE)}))
+    assert found["seldom-unbounded"] == verdict.BEST
+
+
+def test_coverage_is_judged_at_the_studys_level(judge):
+    analysis = judge({"a": cell(NOISE), "b": cell(NOISE, se=0.8)}, level=0.8)
+    assert standings(analysis) == {"a": verdict.BEST, "b": verdict.UNDERCOVERS}
+
+
+def test_an_oracle_is_declared_and_not_guessed_from_its_name(judge):
+    listed = ["f.py:oracle_free", {"method": "f.py:told", "oracle": True}]
+    cells = {"f.py:oracle_free": cell(NOISE), "f.py:told": cell(NOISE / 2)}
+    assert list(standings(judge(cells, estimators=listed)).values()) == [
+        verdict.BEST,
+        verdict.LIMIT,
+    ]
+
+
+def test_the_advice_names_where_it_fails(analyse):
+    def draw(parameters, name, *_):
+        bias, se = {1: (0, 0.4), 2: (-0.116, 0.4), 3: (0, 0.2), 4: (0.01, 0.4)}[parameters["p"]]
+        return cell(0.4 * NOISE + bias + 2 * (name == "b"), se=se)
+
+    analysis = analyse(grids=[{"design": "d", "p": [1, 2, 3, 4]}], estimators="ab", draw=draw)
+    assert headline(analysis)[-1] == (
+        "Do not rely on a in 2 scenarios: p=3 (coverage 68%); p=2 (bias -0.12, 23% of the effect)."
+    )
+
+
+def test_an_estimate_too_large_to_square_is_never_the_best(judge):
+    with np.errstate(all="ignore"):
+        analysis = judge({"huge": cell(np.r_[1e308, NOISE[1:]]), "plain": cell(NOISE)})
+    assert standings(analysis) == {"huge": verdict.BEHIND, "plain": verdict.BEST}
+
+
+def test_an_accurate_estimator_without_intervals_is_mentioned(judge):
+    analysis = judge({"point": cell(NOISE / 2, se=np.nan), "plain": cell(NOISE)})
+    assert standings(analysis) == {"point": verdict.UNJUDGED, "plain": verdict.BEST}
+    assert headline(analysis)[-1].startswith("point gives no interval")
+
+
+def test_each_estimand_has_its_own_winner_and_one_without_a_truth_has_none(judge):
+    def both(ate, att):
+        errors = {"ate": ate * NOISE, "att": att * NOISE}
+        unknown = cell(NOISE, estimand="other", theta=np.nan)
+        return [*(cell(e, se=e.std(), estimand=name) for name, e in errors.items()), unknown]
+
+    analysis = judge({"a": both(1, 0.2), "b": both(1.2, 0.15)})
+    assert headline(analysis, "ate")[0].startswith("a has")
+    assert headline(analysis, "att")[0].startswith("b has")
+    assert headline(analysis, "other")[0].startswith("No estimator can be judged")
 
 
 def test_failing_on_the_hard_draws_wins_nothing(judge):
@@ -68,8 +159,8 @@ def test_nothing_is_recommended_without_grounds(judge):
         ({"a": cell(NOISE[:1])}, "No estimator can be judged"),
         ({"a": cell(NOISE, se=np.nan)}, "No estimator can be judged"),
     ):
-        assert expected in verdict.headline(judge(cells).ranked)[0]
-    assert "as few as 8" in verdict.caution(judge({"a": cell(NOISE[:8])}).ranked)
+        assert expected in headline(judge(cells))[0]
+    assert "as few as 8" in advice.caution(judge({"a": cell(NOISE[:8])}).ranked)
 
 
 def test_differences_from_the_oracle_are_those_of_a_paired_t_test(judge):

@@ -1,6 +1,6 @@
 """Everything that the tables, the figures and the page are drawn from, worked out once."""
 
-from dmlsweep.report import prefixes, published, scenarios, verdict
+from dmlsweep.report import prefixes, published, scenarios, selection, verdict
 from dmlsweep.report.collected import Results
 from dmlsweep.report.measures import summarise
 
@@ -11,18 +11,11 @@ class Analysis:
         self.summary = summarise(results, trimmed=False)
         self.trimmed = summarise(results, trimmed=True)
         self.ranked = verdict.standings(results, self.summary)
+        self.selection = selection.everything(results, self.summary)
         self.prefixes = prefixes.longest_run(results, self.summary)
         self.published = published.compare(results, self.summary)
         self.titles = scenarios.titles(results)
         self.families = scenarios.families(results)
-
-    @property
-    def partial(self) -> str:
-        """What the page, the figures and the LaTeX tables say of an unfinished sweep."""
-        if not self.results.study["partial"]:
-            return ""
-        done, planned = len(self.results.rows), self.summary["planned"].sum()
-        return f"Partial results: {done * 100 // planned}% of the planned replications"
 
     @property
     def trimming(self) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dmlsweep.report.collected import Results
+from dmlsweep.report.keys import KEYS
 from dmlsweep.report.measures import Z95, summarise
 
 SHORTEST_RUN = 200
@@ -19,7 +20,10 @@ def longest_run(results: Results, summary: pd.DataFrame) -> pd.DataFrame:
     if longest["replications"] < SHORTEST_RUN:
         return pd.DataFrame()
     cells = summary.loc[results.cells_of(longest["scenario"])]
-    cells = cells.index[cells["replications"] * 2 >= longest["replications"]]
+    cells = cells.index[
+        (cells["contest"] == longest["contest"])
+        & (cells["replications"] * 2 >= longest["replications"])
+    ]
     rows = results.rows[results.rows["cell"].isin(cells)]
     rows = rows.assign(cell=cells.get_indexer(rows["cell"]))
     part = replace(results, cells=results.cells.loc[cells].reset_index(drop=True))
@@ -39,9 +43,9 @@ def longest_run(results: Results, summary: pd.DataFrame) -> pd.DataFrame:
 def sufficient(prefixes: pd.DataFrame) -> pd.DataFrame:
     """For each estimator, the prefix from which the bias stays near its final value."""
     records = []
-    for _, run in prefixes.groupby("label", sort=False):
+    for _, run in prefixes.groupby("series", sort=False):
         last = run.iloc[-1]
-        record = last[["scenario", "estimator", "score", "label", "replications", "sd"]].to_dict()
+        record = last[[*KEYS, "target", "series", "replications", "sd"]].to_dict()
         for measure in ("bias", "median_bias"):
             near = (run[measure] - last[measure]).abs() <= TOLERANCE * last["sd"]
             record[f"{measure}_settles"] = run["first"][near[::-1].cummin()[::-1]].min()

@@ -1,8 +1,9 @@
 """What a study varies: short names for its scenarios, and the grids that they form."""
 
 import itertools
+import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,7 @@ class Family:
         return self.scenarios.get(tuple(position[axis] for axis in self.axes))
 
     def numeric(self, axis: str) -> bool:
-        return all(type(value) in (int, float) for value in self.axes[axis])
+        return numeric(self.axes[axis])
 
     def slices(self, *shown: str | None) -> Iterator[dict[str, Any]]:
         """Every combination of the axes that a figure does not show."""
@@ -46,6 +47,15 @@ def titles(results: Results) -> dict[str, str]:
     implied = len(scenarios) > 1 and len({entry["design"] for entry in scenarios}) == 1
     prefix = f"{scenarios[0]['design']} " if implied else ""
     return {label: label.removeprefix(prefix) for label in results.parameters}
+
+
+def designs(results: Results) -> Iterator[tuple[str, str, int, dict[str, list[str]]]]:
+    """Each design with its description, its number of scenarios and its parameters' values."""
+    about = {entry["design"]: entry.get("description", "") for entry in results.study["scenarios"]}
+    for design, scenarios in _by_design(results).items():
+        values = {name: ordered(found) for name, found in _counts(scenarios).items()}
+        texts = {name: list(map(value_text, v)) for name, v in values.items() if v != ["null"]}
+        yield design, about[design], len(scenarios), texts
 
 
 def families(results: Results) -> list[Family]:
@@ -82,13 +92,16 @@ def _by_design(results: Results) -> dict[str, dict[str, dict[str, Any]]]:
     for design, scenarios in given.items():
         names = dict.fromkeys(itertools.chain.from_iterable(scenarios.values()))
         designs[design] = {
-            label: {name: _hashable(values.get(name, "default")) for name in names}
+            label: {name: hashable(values.get(name, "default")) for name in names}
             for label, values in scenarios.items()
         }
     return designs
 
 
-def _hashable(value: Any) -> Any:
+def hashable(value: Any) -> Any:
+    """A value that can name a place on an axis."""
+    if value is None:
+        return "null"
     return str(value) if isinstance(value, list | dict) else value
 
 
@@ -98,8 +111,15 @@ def _counts(scenarios: dict[str, dict[str, Any]]) -> dict[str, Counter[Any]]:
 
 
 def _ordered(known: Counter[Any], wanted: frozenset[Any]) -> list[Any]:
-    values = [value for value in known if value in wanted]
-    return sorted(values) if all(type(value) in (int, float) for value in values) else values
+    return ordered([value for value in known if value in wanted])
+
+
+def ordered(values: Collection[Any]) -> list[Any]:
+    return sorted(values) if numeric(values) else list(values)
+
+
+def numeric(values: Collection[Any]) -> bool:
+    return all(type(value) in (int, float) and math.isfinite(value) for value in values)
 
 
 def _add(boxes: list[Box], new: Box) -> None:

@@ -1,47 +1,52 @@
 """Draw a study's figures, each as PNG and as PDF."""
 
-import warnings
 from collections import Counter
-from pathlib import Path
+from io import BytesIO
 from typing import NamedTuple
 
-import matplotlib.style
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
 
 from dmlsweep.report.analysis import Analysis
-from dmlsweep.report.figures.catalogue import Kind, Plan
-from dmlsweep.report.figures.style import RC
-from dmlsweep.report.files import prepare, safe_names
+from dmlsweep.report.figures import catalogue, kinds, style
+from dmlsweep.report.figures.sheet import DPI
+from dmlsweep.report.files import safe_names
 
 _PIXELS_PER_INCH = 120
 
 
 class Drawn(NamedTuple):
-    """A PNG file, with its size on the page."""
+    """A figure's files, and its size on the page."""
 
-    kind: Kind
+    kind: kinds.Kind
     title: str
-    path: Path
+    name: str
+    png: bytes
+    pdf: bytes
     width: int
     height: int
 
 
-def write(analysis: Analysis, folder: Path) -> tuple[list[Drawn], Counter[Kind]]:
-    """The figures drawn, and how many of each kind were past its limit."""
-    plots, counts = [], Counter[Kind]()
-    for plot in Plan(analysis).plots():
-        counts[plot.kind] += 1
-        if counts[plot.kind] <= plot.kind.most:
-            plots.append(plot)
+def draw(analysis: Analysis) -> tuple[list[Drawn], Counter[kinds.Kind]]:
+    """The figures drawn, and how many of each kind were past the limits."""
+    plots, omitted = kinds.affordable(catalogue.plots(analysis), len(analysis.summary))
     names = safe_names(f"{plot.kind.name} {plot.subject}" for plot in plots)
-    prepare(folder, [name + end for name in names for end in (".png", ".pdf")])
     drawn = []
-    # "default" sets aside the user's matplotlibrc, which might send names through TeX.
-    with matplotlib.style.context(["default", RC]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    with style.applied():
         for plot, name in zip(plots, names, strict=True):
-            sheet, path = plot.draw(), folder / f"{name}.png"
-            title = f"{plot.title} {plot.subject}".strip()
-            sheet.save(path, title, analysis.partial)
+            sheet, title = plot.draw(), f"{plot.title} {plot.subject}".strip()
+            png, pdf = render(sheet.finish(title, analysis.results.partial))
             width, height = (round(_PIXELS_PER_INCH * size) for size in (sheet.width, sheet.height))
-            drawn.append(Drawn(plot.kind, title, path, width, height))
-    return drawn, counts - Counter(plot.kind for plot in plots)
+            drawn.append(Drawn(plot.kind, title, name, png, pdf, width, height))
+    return drawn, omitted
+
+
+def render(figure: Figure) -> tuple[bytes, bytes]:
+    canvas, png, pdf = FigureCanvasAgg(figure), BytesIO(), BytesIO()
+    canvas.draw()
+    image = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")
+    # With a palette, the file is a third of the size.
+    image.quantize(method=Image.Quantize.FASTOCTREE).save(png, "png", dpi=(DPI, DPI))
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return png.getvalue(), pdf.getvalue()

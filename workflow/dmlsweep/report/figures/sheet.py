@@ -1,24 +1,36 @@
 """A grid of panels, laid out in inches: Matplotlib's layout engines would draw it twice more."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from io import BytesIO
 from typing import Any
 
-import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
-from PIL import Image
 
-from dmlsweep.report.figures.style import wrap
+from dmlsweep.report.figures import style
 
 DPI = 160
 NARROWEST = 5.0
-_TITLE = 0.4
+# The room above the legend, with and without a title.
+_TITLED, _UNTITLED = 0.4, 0.05
 # The width of an average character of a label, and the height of a line of a legend.
 CHARACTER, LINE = 0.06, 0.145
+
+
+class StyledFigure(Figure):
+    """Keeps its style, and its TrueType fonts, when a user saves it later on."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with rc_context(style.RC):
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        """A notebook shows it even where pyplot was never imported."""
+        self.savefig(png := BytesIO(), format="png", dpi=110)
+        return png.getvalue()
 
 
 class Sheet:
@@ -33,19 +45,21 @@ class Sheet:
         bottom: float = 0.48,
         right: float = 0.2,
         legend: Sequence[Line2D] = (),
+        titled: bool = True,
     ) -> None:
         self.rows, self.columns, self.gap, self.left = rows, columns, gap, left
         spare = left + right + (columns - 1) * gap[0]
         self.panel = (max(panel[0], (NARROWEST - spare) / columns), panel[1])
         self.width = spare + columns * self.panel[0]
-        entries = [0.5 + CHARACTER * len(str(line.get_label())) for line in legend] or [0.5]
+        entries = [0.5 + CHARACTER * style.width(str(line.get_label())) for line in legend] or [0.5]
         fitting = len(entries) if sum(entries) < self.width else int(self.width / max(entries))
         across = max(1, fitting)
-        self.top = _TITLE + LINE * -(-len(legend) // across) + top
+        title = _TITLED if titled else _UNTITLED
+        self.top = title + LINE * -(-len(legend) // across) + top
         self.height = self.top + rows * panel[1] + (rows - 1) * gap[1] + bottom
-        self.figure = Figure((self.width, self.height), DPI)
+        self.figure = StyledFigure((self.width, self.height), DPI)
         if legend:
-            self.legend(legend, 0.1, _TITLE, ncols=across, columnspacing=1.2)
+            self.legend(legend, 0.1, title, ncols=across, columnspacing=1.2)
 
     def corner(self, row: int, column: int) -> tuple[float, float]:
         """A panel's top left corner, in inches from the sheet's."""
@@ -70,23 +84,20 @@ class Sheet:
         corner = self._fraction(x, y + height)
         return self.figure.add_axes((*corner, width / self.width, height / self.height))
 
-    def legend(self, handles: Sequence[Line2D], x: float, y: float, **style: Any) -> None:
+    def legend(self, handles: Sequence[Line2D], x: float, y: float, **layout: Any) -> None:
         anchor = self._fraction(x, y)
         self.figure.legend(
-            handles=handles, loc="upper left", bbox_to_anchor=anchor, handletextpad=0.2, **style
+            handles=handles, loc="upper left", bbox_to_anchor=anchor, handletextpad=0.2, **layout
         )
 
     def _fraction(self, x: float, y: float) -> tuple[float, float]:
         return x / self.width, 1 - y / self.height
 
-    def save(self, path: Path, title: str, partial: str) -> None:
-        """Write `path`, a PNG file, and the PDF file beside it."""
-        heading = wrap(title, int((self.width - 0.2) / 0.072))
-        self.figure.text(*self._fraction(0.1, 0.22), heading, size=9, va="center")
-        if partial:
+    def finish(self, title: str = "", notice: str = "") -> Figure:
+        if title:
+            heading = style.wrap(title, int((self.width - 0.2) / 0.072))
+            self.figure.text(*self._fraction(0.1, 0.22), heading, size=9, va="center")
+        if notice:
             corner = self._fraction(self.width - 0.05, self.height - 0.02)
-            self.figure.text(*corner, partial, color="#B00020", size=7, ha="right", va="bottom")
-        canvas = FigureCanvasAgg(self.figure)
-        canvas.draw()
-        Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(path, dpi=(DPI, DPI))
-        self.figure.savefig(path.with_suffix(".pdf"), metadata={"CreationDate": None})
+            self.figure.text(*corner, notice, color="#B00020", size=7, ha="right", va="bottom")
+        return self.figure

@@ -1,244 +1,252 @@
-"""Measures against a swept parameter, as lines with Monte Carlo bands and as heat maps."""
+"""Measures against a parameter or an option, as lines with Monte Carlo bands."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 
-from dmlsweep.report.figures.sheet import CHARACTER, LINE, Sheet
-from dmlsweep.report.figures.style import GUIDE, Look, brief, handle, shorten, wrap
-from dmlsweep.report.measures import Z95, wilson
-from dmlsweep.report.scenarios import value_text
+from dmlsweep.errors import InputError
+from dmlsweep.report.figures import scales
+from dmlsweep.report.figures.sheet import LINE, Sheet
+from dmlsweep.report.figures.style import (
+    GUIDE,
+    LARGEST,
+    Look,
+    Looks,
+    brief,
+    chunks,
+    display,
+    handle,
+    shorten,
+    wrap,
+)
+from dmlsweep.report.measures import RATES, Z95, mcse_of, wilson
+from dmlsweep.report.scenarios import numeric, value_text
+from dmlsweep.report.selection import Selection
 
-NAMES = {
-    "bias": "Mean bias",
-    "median_bias": "Median bias",
-    "variance": "Variance",
-    "sd": "SD",
-    "rejection": "Rejection rate",
-}
-_TARGETS = {"bias": 0, "median_bias": 0, "rejection": 0.05}
-# For each estimator, its row of the summary at each value of the axis; blank where it has none.
-Lines = dict[str, pd.DataFrame]
+# More lines than TOGETHER are split over panels of GROUP, side by side and on one scale.
+TOGETHER, GROUP, COLUMNS = 8, 6, 6
+MOST_LINES, MOST_PANELS = 60, 144
+# Sizes get a logarithmic scale once the largest is this many times the smallest.
+_LOGARITHMIC_FROM = 10
+_SIZES = {"sd", "variance", "mse", "rmse", "model_se", "length", "median_length", "seconds"}
+
+
+class Curve(NamedTuple):
+    """`rows` has the summary's row at each value of the axis; blank where there is none."""
+
+    name: str
+    look: Look
+    rows: pd.DataFrame
+
+
+class Panel(NamedTuple):
+    title: str
+    curves: list[Curve]
+
+
+def groups(names: list[str], oracles: set[str]) -> list[list[str]]:
+    """Few enough lines for a panel. A lone oracle joins every group; several form their own."""
+    if len(names) <= TOGETHER:
+        return [names]
+    limits = [name for name in names if name in oracles]
+    rivals = [name for name in names if name not in oracles]
+    size = max(GROUP, -(-len(names) // (COLUMNS - 1)))
+    if len(limits) == 1:
+        return [group + limits for group in chunks(rivals, size)]
+    return chunks(rivals, size) + chunks(limits, size)
+
+
+def draw(
+    selection: Selection,
+    measures: str | Sequence[str],
+    against: str,
+    looks: Looks | None = None,
+    for_report: bool = False,
+) -> Sheet:
+    """What `dmlsweep.report.figure` returns, and what the report shows."""
+    headings, (values, places) = selection.measures(measures), selection.lay_out(against)
+    looks = looks or Looks(selection.results)
+    every = {name: line for part in places.values() for name, line in part.items()}
+    if len(every) > MOST_LINES:
+        raise InputError(f"{len(every)} lines are more than {MOST_LINES}; choose `estimators`")
+    split = groups(list(every), {name for name in every if every[name].series in looks.oracles})
+    if (count := len(places) * len(split) * len(headings)) > MOST_PANELS:
+        raise InputError(
+            f"{count} panels are more than {MOST_PANELS}. Choose among them with `where`; the "
+            f"first is {next(iter(places))}"
+        )
+    wanted = [*headings, *map(mcse_of, headings), "sd", "intervals"]
+    wanted += ["replications", "failed", "infeasible"]
+    summary = selection.summary.filter(dict.fromkeys(wanted))
+
+    def curve(name: str, place: str) -> Curve:
+        line = places[place].get(name) or every[name]._replace(cells={})
+        look = looks[every[name].series]
+        # An estimator without the option is a level line, with no points of its own.
+        level = None in every[name].cells and numeric(values) and len(values) > 1
+        rows = summary.reindex(line.rows(values))
+        return Curve(display(name, line.label), look._replace(marker="") if level else look, rows)
+
+    panels = [Panel(at, [curve(name, at) for name in group]) for at in places for group in split]
+    return lines(panels, len(split), against, values, headings, selection.results.level, for_report)
 
 
 def lines(
-    columns: list[tuple[str, Lines]],
+    panels: list[Panel],
+    kinds: int,
     axis: str,
     values: list[Any],
-    measures: Sequence[str],
-    looks: dict[str, Look],
+    headings: Mapping[str, str],
+    level: float,
+    for_report: bool = True,
 ) -> Sheet:
-    """A row of panels for each measure. Columns with different estimators get a legend each."""
-    keys = [[handle(label, **looks[label]._asdict()) for label in part] for _, part in columns]
-    shared = all(list(part) == list(columns[0][1]) for _, part in columns)
+    """The panels of a measure share one scale. They take turns among `kinds` sets of curves.
+
+    Nobody can adjust a figure of the report, so there a wild value is kept off the scale.
+    """
+    keys = [[handle(c.name, **c.look._asdict()) for c in panel.curves] for panel in panels[:kinds]]
     marks = []
-    if any(_missing(rows).any() for _, part in columns for rows in part.values()):
+    if any(_missing(curve.rows).any() for panel in panels for curve in panel.curves):
         marks.append(handle("no estimate", color="#555555", marker="x", linestyle=""))
-    x, text = _positions(values), not all(type(value) in (int, float) for value in values)
-    longest = max(len(shorten(value_text(value), 22)) for value in values) if text else 0
-    stacked = 0 if shared else LINE * max(map(len, keys))
+    slots = _slots(len(headings), len(panels), kinds)
+    rows, columns = (int(count) + 1 for count in slots.max(axis=(0, 1)))
+    alone, text = len(panels) == 1, not numeric(values)
+    slant = 0.028 * max(len(shorten(value_text(value), 22)) for value in values) * text
+    title = 0.28 * any(panel.title for panel in panels)
+    stacked = LINE * max(map(len, keys)) * (kinds > 1)
+    # Rows stand apart where each needs the values below it, or a title above.
+    apart = rows > len(headings) or (alone and columns > 1)
     sheet = Sheet(
-        len(measures),
-        len(columns),
-        (max(1.75 if shared else 2.2, 0.3 * min(len(values), 20) * text), 1.25),
-        top=0.3 if shared else stacked + 0.15,
-        bottom=0.55 + 0.028 * longest,
-        legend=[*(keys[0] if shared else []), *marks],
+        rows,
+        columns,
+        (
+            max(1.75 if kinds == 1 else 2.2, 0.3 * min(len(values), 20) * text),
+            2.4 if rows * columns == 1 else 1.7 if rows == 1 else 1.2,
+        ),
+        (0.75 if alone else 0.18, 0.45 + slant + title if apart else 0.16),
+        top=stacked + title + 0.12,
+        bottom=0.55 + slant,
+        legend=[*(keys[0] if kinds == 1 else []), *marks],
+        titled=for_report,
     )
-    for column, (title, part) in enumerate(columns):
-        if not shared:
-            left, top = sheet.corner(0, column)
-            sheet.legend(keys[column], left - 0.1, top - stacked - 0.12)
-        for row, measure in enumerate(measures):
-            last = row == len(measures) - 1
-            xlabel = shorten(axis, 30) if last and not text else ""
-            axes = sheet.axes(row, column, xlabel, "" if column else NAMES[measure])
-            _panel(axes, x, part, measure, looks, text)
-            _ticks(axes.xaxis, x, values, sheet.panel[0], slanted=text)
-            if not last:
-                axes.tick_params(labelbottom=False)
-            if not row:
-                axes.set_title(shorten(title, 30))
+    for column in range(columns * (kinds > 1)):
+        left, top = sheet.corner(0, column)
+        sheet.legend(keys[column % kinds], left - 0.1, top - stacked - title - 0.1)
+    for i, (measure, heading) in enumerate(headings.items()):
+        across = []
+        for panel, (row, column) in zip(panels, slots[i], strict=True):
+            foot, first = apart or row == rows - 1, alone or not column
+            xlabel = shorten(axis, 30) if foot and not text else ""
+            axes = sheet.axes(row, column, xlabel, wrap(heading, 22) if first else "")
+            scales.scale_across(axes, values)
+            scales.label_values(axes.xaxis, scales.positions(values), values, sheet.panel[0], text)
+            axes.tick_params(labelbottom=foot, labelleft=first)
+            if not i:
+                axes.set_title(wrap(panel.title, int(sheet.panel[0] / 0.065)))
+            across.append(axes)
+        _measure(across, panels, values, measure, level, for_report)
     return sheet
+
+
+def _slots(measures: int, panels: int, kinds: int) -> np.ndarray:
+    """The row and the column of each measure's panels."""
+    measure, panel = np.indices((measures, panels))
+    if panels == 1:
+        return np.dstack(np.divmod(measure, 2 if measures == 4 else 3))
+    columns = kinds * len(chunks(list(range(panels // kinds)), max(1, COLUMNS // kinds))[0])
+    return np.dstack([panel // columns * measures + measure, panel % columns])
 
 
 def _missing(rows: pd.DataFrame) -> np.ndarray:
     return ((rows["replications"] == 0) & (rows["failed"] + rows["infeasible"] > 0)).to_numpy()
 
 
-def _positions(values: list[Any]) -> np.ndarray:
-    """From 0 to 1, on whichever of a linear and a logarithmic scale spreads the values better."""
-    if not all(type(value) in (int, float) for value in values):
-        return np.linspace(0, 1, len(values))
-    x = np.array(values, float)
-    scales = [x]
-    if x[0] >= 0:
-        # A zero lies one usual step before the smallest positive value.
-        logs = np.log(x[x > 0])
-        step = np.median(np.diff(logs)) if len(logs) > 1 else 1
-        scales.append(logs if x[0] else np.append(logs[0] - step, logs))
-    scales = [(scale - scale[0]) / (scale[-1] - scale[0]) for scale in scales]
-    return min(scales, key=lambda scale: np.square(np.diff(scale)).sum().round(9))
-
-
-def _ticks(axis: Axis, x: np.ndarray, values: list[Any], inches: float, slanted: bool) -> None:
-    """Label as many of the swept values as fit."""
-    labels = [shorten(value_text(value), 22) for value in values]
-    room = [0.14 if slanted else CHARACTER * len(label) + 0.07 for label in labels]
-    unit = inches / np.ptp(axis.get_view_interval())
-
-    def apart(i: int, j: int) -> bool:
-        return bool(abs(x[i] - x[j]) * unit >= (room[i] + room[j]) / 2)
-
-    kept, last = [0], len(x) - 1
-    for i in range(1, last):
-        if apart(i, kept[-1]) and apart(i, last):
-            kept.append(i)
-    kept.append(last)
-    slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-    axis.set_ticks(x[kept], [labels[i] for i in kept], **(slant if slanted else {}))
-
-
-def _reach(values: np.ndarray, sd: np.ndarray, measure: str) -> float:
-    """The size beyond which a value would flatten the others, and is put at the edge instead."""
-    sizes = np.sort(np.abs(values[np.isfinite(values)]))
-    if measure == "rejection" or not sizes.any():
-        return np.inf
-    usual, power = sizes[(len(sizes) - 1) * 3 // 4], 2 if measure == "variance" else 1
-    reach = usual * 4**power
-    if measure.endswith("bias"):
-        reach = max(10 * usual, 3 * _median(sd))
-    # A steady rise is a trend, however far it goes. Only a jump is wild.
-    jumps = (sizes[1:] > reach) & (sizes[1:] > 2.5**power * sizes[:-1]) & (sizes[:-1] > 0)
-    return sizes[:-1][jumps].min(initial=np.inf)
-
-
-def _median(values: np.ndarray) -> float:
-    return float(np.nanmedian(values)) if np.isfinite(values).any() else 0
-
-
-def _stack(part: Lines, column: str) -> np.ndarray:
-    return np.array([rows[column].to_numpy(float) for rows in part.values()])
-
-
-def _panel(
-    axes: Axes, x: np.ndarray, part: Lines, measure: str, looks: dict[str, Look], text: bool
+def _measure(
+    across: list[Axes],
+    panels: list[Panel],
+    values: list[Any],
+    measure: str,
+    level: float,
+    tamed: bool,
 ) -> None:
-    y, band = _stack(part, measure), Z95 * _stack(part, f"{measure}_mcse")
-    wild = np.abs(y) > _reach(y, _stack(part, "sd"), measure)
+    frames = [curve.rows for panel in panels for curve in panel.curves]
+    y, band = scales.stack(frames, measure), Z95 * scales.stack(frames, mcse_of(measure))
+    wild = np.abs(y) > (scales.reach(y, scales.stack(frames, "sd"), measure) if tamed else LARGEST)
     tame = np.where(wild, np.nan, y)
-    lowers, uppers = tame - band, tame + band
-    if measure == "rejection":
-        lowers, uppers = wilson(y, _stack(part, "replications"))
-        ends = np.r_[0, 0.1, uppers.ravel()]
+    bands = tame - band, tame + band
+    if measure in RATES:
+        bands = wilson(y, scales.stack(frames, "intervals"))
+    # A wild estimate's wide band may run off the panel.
+    margin = np.nan_to_num(np.fmin(band, np.fmax(2 * scales.median(band), 0.1 * np.abs(tame))))
+    ends = np.ravel(bands if measure in RATES else [tame - margin, tame + margin])
+    target = {"coverage": level, "be_coverage": level, "rejection": 1 - level, "power": 1 - level}
+    target |= {"bias": 0, "median_bias": 0, "model_se_error": 0}
+    ends = np.r_[ends, target.get(measure, np.nan), *[0, 1] * (measure == "power")]
+    ends, sizes = ends[np.isfinite(ends)], tame[np.isfinite(tame)]
+    first = across[0]
+    if measure in _SIZES and len(sizes) and sizes.max() > _LOGARITHMIC_FROM * sizes.min() > 0:
+        scales.scale_logarithmically(first, np.log10(sizes.max() / sizes.min()))
+        ends = ends.clip(sizes.min() / 2)
+    low, high = (ends.min(), ends.max()) if len(ends) else (0, 1)
+    spare = [0.2 if (wild & side).any() else 0.06 for side in (y < 0, y > 0)]
+    low, high = scales.padded(first.yaxis, max(low, 0) if measure in _SIZES else low, high, *spare)
+    first.set_ylim(low, high)
+    span = high - low
+    drawn = zip(y, wild, *(edge.clip(low - span, high + span) for edge in bands), strict=True)
+    x = scales.positions(values)
+    for axes, panel in zip(across, panels, strict=True):
+        if axes is not first:
+            axes.sharey(first)
+        if measure in target:
+            axes.axhline(target[measure], **GUIDE)
+        for i, curve in enumerate(panel.curves):
+            side_by_side = 0.7 * ((i + 0.5) / len(panel.curves) - 0.5)
+            joined = numeric(values) and len(values) > 1
+            _curve(axes, curve, x if numeric(values) else x + side_by_side, joined, *next(drawn))
+
+
+def _curve(
+    axes: Axes,
+    curve: Curve,
+    x: np.ndarray,
+    joined: bool,
+    y: np.ndarray,
+    wild: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+) -> None:
+    look, (low, high) = curve.look, axes.get_ylim()
+    # A value that the estimator was never run at leaves no gap in its line.
+    ran = curve.rows["replications"].notna().to_numpy()
+    if joined and ran.sum() > 1:
+        axes.fill_between(x[ran], lower[ran], upper[ran], color=look.color, alpha=0.13, lw=0)
     else:
-        # A wild estimate's wide band may run off the panel.
-        margin = np.fmin(band, 2 * _median(band)).ravel()
-        ends = np.r_[tame.ravel() - margin, tame.ravel() + margin]
-        ends = np.r_[ends, 0] if measure.endswith("bias") else ends.clip(0)
-    low, high = (np.nanmin(ends), np.nanmax(ends)) if np.isfinite(ends).any() else (0, 1)
-    span = (high - low) or high or 1
-    low -= span * (0.2 if (wild & (y < 0)).any() else 0.06)
-    high += span * (0.2 if (wild & (y > 0)).any() else 0.06)
-    edge = 0.5 / (len(x) - 1) if text else 0.05
-    axes.set(xlim=(-edge, 1 + edge), ylim=(low, high))
-    if measure in _TARGETS:
-        axes.plot([-1, 2], [_TARGETS[measure]] * 2, **GUIDE)
-    for i, (label, rows) in enumerate(part.items()):
-        look, lower, upper = looks[label], lowers[i], uppers[i]
-        if text:
-            at = x + 1.4 * edge * ((i + 0.5) / len(part) - 0.5)
-            axes.vlines(at, lower, upper, color=look.color, linewidth=0.8)
-            axes.plot(at, tame[i], **look._replace(linestyle="")._asdict())
-        else:
-            at = x
-            axes.fill_between(at, lower, upper, color=look.color, alpha=0.13, linewidth=0)
-            axes.plot(at, tame[i], **look._asdict())
-        for marker, where, level in (
-            ("^", wild[i] & (y[i] > 0), high),
-            ("v", wild[i] & (y[i] < 0), low),
-            ("x", _missing(rows), low),
-        ):
-            if where.any():
-                levels = np.full(where.sum(), level)
-                axes.plot(
-                    at[where], levels, marker, color=look.color, ms=4.5, clip_on=False, zorder=5
-                )
-        if wild[i].any():
-            worst = np.nanargmax(np.abs(y[i]))
-            up = y[i, worst] > 0
-            axes.annotate(
-                brief(y[i, worst]),
-                (at[worst], high if up else low),
-                (0, -7 if up else 6),
-                textcoords="offset points",
-                ha="center",
-                va="center",
-                size=6,
-                color=look.color,
-            )
-
-
-def heat_maps(part: Lines, across: tuple[str, list[Any]], down: tuple[str, list[Any]]) -> Sheet:
-    """Each estimator's rows run through `across` for one value of `down` after another."""
-    shape = (len(down[1]), len(across[1]))
-    colours = {"bias": "RdBu_r", "sd": "Purples", "rejection": "Oranges"}
-    cell = np.clip(0.08 + CHARACTER * max(len(value_text(value)) for value in across[1]), 0.29, 0.4)
-    size = (float(np.clip(cell * shape[1], 1.3, 2.4)), float(np.clip(0.2 * shape[0], 1, 2)))
-    labels = [shorten(value_text(value), 14) for value in down[1]]
-    left = 0.45 + CHARACTER * max(map(len, labels))
-    slanted = any(isinstance(value, str) for value in across[1])
-    bottom = 1.2 if slanted else 0.58
-    sheet = Sheet(3, len(part), size, (0.1, 0.14), left, top=0.35, bottom=bottom, right=0.95)
-    for row, (measure, colour) in enumerate(colours.items()):
-        values = _stack(part, measure)
-        reach = _reach(values, _stack(part, "sd"), measure)
-        top = np.abs(values[np.abs(values) <= reach]).max(initial=0) or 1
-        top = 1 if measure == "rejection" else top
-        for column, label in enumerate(part):
-            last = row == len(colours) - 1
-            xlabel = shorten(across[0], 20) if last and not slanted else ""
-            axes = sheet.axes(row, column, xlabel, "" if column else shorten(down[0], 18))
-            axes.yaxis.set_label_coords((0.25 - left) / sheet.panel[0], 0.5)
-            grid = values[column].reshape(shape)
-            mesh = axes.pcolormesh(grid, cmap=colour, vmin=-top * (measure == "bias"), vmax=top)
-            axes.set(facecolor="#CCCCCC", xticks=[], yticks=[])
-            if last:
-                _ticks(axes.xaxis, np.arange(shape[1]) + 0.5, across[1], sheet.panel[0], slanted)
-            if not column:
-                step = -(-shape[0] // 12)
-                axes.set_yticks(np.arange(shape[0])[::step] + 0.5, labels[::step])
-            if not row:
-                axes.set_title(wrap(label, int(sheet.panel[0] / 0.065)))
-            if shape[0] <= 10 and shape[1] <= 8:
-                _write_values(axes, grid, top)
-        x, y = sheet.corner(row, len(part))
-        bar = sheet.figure.colorbar(
-            mesh,
-            sheet.place(x, y, 0.09, size[1]),
-            extend="both" if (np.abs(values) > top).any() else "neither",
-            label=NAMES[measure],
-        )
-        bar.outline.set_visible(False)
-    return sheet
-
-
-def _write_values(axes: Axes, grid: np.ndarray, top: float) -> None:
-    for (i, j), value in np.ndenumerate(grid):
-        text = "–" if np.isnan(value) else brief(value)
-        if abs(value) < 1 and top >= 0.005:
-            text = f"{value:z.{2 if top > 0.5 else 3}f}".replace("0.", ".")
-        colour = "white" if abs(value) > 0.6 * top else "black"
-        axes.text(
-            j + 0.5,
-            i + 0.5,
-            text.replace("-", "−"),
-            size=5.5,
-            color=colour,
+        axes.vlines(x, lower, upper, color=look.color, linewidth=0.8)
+        look = look._replace(linestyle="")
+    name = shorten(curve.name, 200)
+    axes.plot(x[ran], np.where(wild, np.nan, y)[ran], label=name, **look._asdict())
+    for marker, where, edge in (
+        ("^", wild & (y > 0), high),
+        ("v", wild & (y < 0), low),
+        ("x", _missing(curve.rows), low),
+    ):
+        if where.any():
+            edges = np.full(where.sum(), edge)
+            axes.plot(x[where], edges, marker, color=look.color, ms=4.5, clip_on=False, zorder=5)
+    if wild.any():
+        worst = np.nanargmax(np.abs(y))
+        up = y[worst] > 0
+        axes.annotate(
+            brief(y[worst]),
+            (x[worst], high if up else low),
+            (0, -7 if up else 6),
+            textcoords="offset points",
+            annotation_clip=False,
             ha="center",
             va="center",
+            size=6,
+            color=look.color,
         )
