@@ -36,3 +36,22 @@ def test_cost_grows_with_the_size_and_the_options(project):
     assert repeated.seconds == pytest.approx(3 * small.seconds, rel=0.1)
     assert large.seconds > 3 * small.seconds
     assert large.mem_mb > small.mem_mb
+
+
+def test_measured_times_replace_the_assumed_ones(project):
+    project.edit(replications=1_000_000, max_replications=8)
+    project.run_here()
+    project.edit(max_replications=None, seed=8)
+    assumed = len(sizes(project))
+    project.edit(seed=7)
+    # A second was assumed. Even on a busy machine, the probe takes well under a tenth of that.
+    assert assumed > 800 > 10 * len(sizes(project))
+    assert sum(sizes(project)) == 1_000_000 - 8
+
+
+def test_a_plugin_that_waits_is_planned_by_the_time_that_it_holds_a_job(project):
+    project.use_estimator("def fit(data, rng):\n    time.sleep(0.1)\n    return Estimate(1, 1)")
+    project.edit(replications=2, plugin_seconds=0.001)
+    project.run_here()
+    project.edit(replications=1202, shard_minutes=1)
+    assert max(sizes(project)) <= 600

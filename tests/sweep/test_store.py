@@ -47,6 +47,32 @@ def test_a_flipped_bit_in_the_numbers_is_noticed(project):
     project.assert_recovered(project.saved(), redone=0)
 
 
+def test_no_flipped_bit_passes_for_a_result(project):
+    project.edit(replications=2)
+    (job,) = project.run_here().jobs
+    intact = job.output.read_bytes()
+    assert file_format.read_table(intact, job.output, range(2))
+    # Every bit of the format's digit and of the file's end, and one of each other byte.
+    digit = intact.index(b'"format": 2') + 10
+    for place in range(len(intact)):
+        for bit in range(8) if place == digit or place > len(intact) - 30 else [place % 8]:
+            damaged = bytearray(intact)
+            damaged[place] ^= 1 << bit
+            assert file_format.read_table(bytes(damaged), job.output, range(2)) is None
+
+
+def test_no_flipped_bit_passes_for_a_pilots_choice(tmp_path):
+    path = tmp_path / "pilot.json"
+    file_format.write_record(path, {"options": {"learners": ["lasso"]}})
+    intact = path.read_bytes()
+    assert file_format.read_record(path)["options"] == {"learners": ["lasso"]}
+    for place in range(8 * len(intact)):
+        damaged = bytearray(intact)
+        damaged[place // 8] ^= 1 << place % 8
+        path.write_bytes(damaged)
+        assert file_format.read_record(path) is None
+
+
 def test_each_file_says_what_wrote_it(project):
     (job,) = project.run_here().jobs
     about = json.loads(pq.read_metadata(job.output).metadata[b"dmlsweep"])
@@ -76,8 +102,9 @@ def test_a_store_from_each_release_opens_and_resumes(tmp_path, released):
     project = Project(tmp_path, **values)
     shutil.copytree(released, tmp_path, dirs_exist_ok=True)
     saved = project.saved()
-    assert len(saved) == 2 * 6
-    assert sum(job.replications for job in project.run_here().jobs) == 2 * 2
+    cells = len(values["estimators"])
+    assert len(saved) >= cells * 6
+    assert sum(job.replications for job in project.run_here().jobs) == cells * 2
     numbers, fresh = project.numbers(), project.undisturbed()
     assert saved < {estimate for estimate, _ in numbers.values()}
     # The store was written on another machine, whose last bits may differ.

@@ -1,29 +1,43 @@
 """Writes stores/<version>/, which every later release must open and resume.
 
-Run it once for each release:  PYTHONPATH=tests/workflow python tests/sweep/write_store_fixture.py
+Run it once for each release:
+    PYTHONPATH=tests/workflow python tests/sweep/write_store_fixture.py VERSION
 """
 
 import json
 import shutil
+import sys
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 
 from sweep_project import Project
 
 PLUGIN = """\
+from math import inf
+from pathlib import Path
+
 from dmlsweep import Estimate
 
 
 def fit(data, rng):
     return Estimate(data.y.mean() + rng.normal(), 1.0)
+
+
+def several(data, rng, level):
+    centre = float(Path(__file__).with_name("centre.txt").read_text()) + rng.normal()
+    return [
+        Estimate(centre, 1.0, degrees_of_freedom=9, extras={"steps": 7.0}, warnings=("few",)),
+        Estimate(-centre, ci=(-inf, inf), gap=(0, level), estimand="late", arm="b", group="g"),
+    ]
 """
 
 
 def main():
-    target = Path(__file__).with_name("stores") / version("dmlsweep")
+    target = Path(__file__).with_name("stores") / sys.argv[1]
     with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder), estimators=["noisy_mean.py:fit", "simple-ols"])
+        estimators = ["noisy_mean.py:fit", "noisy_mean.py:several", "simple-ols"]
+        project = Project(Path(folder), estimators=estimators)
+        (project.folder / "centre.txt").write_text("1.5\n")
         (project.folder / "noisy_mean.py").write_text(PLUGIN)
         # A shard of four, then two more as an interrupted job leaves them, of eight planned.
         project.edit(replications=4)
@@ -36,7 +50,8 @@ def main():
         # cell.json holds this machine's paths, and is written again whenever a job needs it.
         skipped = shutil.ignore_patterns("cell.json")
         shutil.copytree(project.results / "cells", target / "results/cells", ignore=skipped)
-        shutil.copy(project.folder / "noisy_mean.py", target)
+        for name in ("noisy_mean.py", "centre.txt"):
+            shutil.copy(project.folder / name, target)
         (target / "study.json").write_text(json.dumps(project.values, indent=1) + "\n")
 
 

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 from collections import Counter
 from contextlib import suppress
@@ -30,6 +31,11 @@ STUDY = {
     "scenarios": [{"design": "alanazi2022", "n": 40, "p": 3}],
     "estimators": [{"name": "probe", "method": "probe.py:fit"}],
 }
+_IMPORTS = """\
+import ctypes, errno, os, signal, subprocess, sys, time
+import numpy as np
+from dmlsweep import Data, Estimate
+"""
 
 
 def wait_for(condition):
@@ -87,6 +93,16 @@ class Project:
     def edit(self, **changes):
         self.values.update(changes)
         (self.folder / "config.yaml").write_text(yaml.safe_dump(self.values, sort_keys=False))
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+
+    def use_estimator(self, text, **entry):
+        """Make the study's estimator the `fit` of this text, which gets the usual imports."""
+        self.write("mine.py", _IMPORTS + textwrap.dedent(text))
+        self.edit(estimators=[{"name": "mine", "method": "mine.py:fit", **entry}])
 
     def edit_probe(self, old, new):
         probe = self.folder / "probe.py"
@@ -169,6 +185,12 @@ class Project:
     def rows(self, table="replications"):
         return pq.ParquetFile(self.output / f"{table}.parquet").read().to_pylist()
 
+    def column(self, name):
+        return [row[name] for row in self.rows()]
+
+    def stored_bytes(self):
+        return {path: path.read_bytes() for path in self.results.rglob("*") if path.is_file()}
+
     def described(self):
         return json.loads((self.output / "study.json").read_text())
 
@@ -183,7 +205,7 @@ class Project:
     def undisturbed(self):
         """The numbers of this study and these plug-ins, from an empty store."""
         twin = Project(self.folder / f"twin-{time.monotonic_ns()}", **self.values)
-        for plugin in self.folder.glob("*.py"):
+        for plugin in (*self.folder.glob("*.py"), *self.folder.glob("*.txt")):
             shutil.copy(plugin, twin.folder)
         twin.run_here()
         return twin.numbers()

@@ -35,12 +35,11 @@ def test_kill_of_the_process_group(project):
     resume(project, worker, at_least=3, redone=1)
 
 
-def test_a_worker_stops_once_snakemake_alone_is_killed(project):
+def test_a_hanging_replication_ends_once_snakemake_alone_is_killed(project):
     run, worker = start_held(project)
     os.kill(run.process.pid, signal.SIGKILL)
     run.finish(succeeds=False)
-    project.release()
-    resume(project, worker, at_least=5, redone=0)
+    resume(project, worker, at_least=4, redone=0)
 
 
 def test_a_write_that_runs_out_of_space(project):
