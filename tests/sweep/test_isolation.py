@@ -205,4 +205,4 @@ def test_status_shows_learner_failures(project, capsys):
     main(["status", "--json"])
     assert json.loads(capsys.readouterr().out)["total"]["learner_failures"] == 2
     main(["status"])
-    assert "broken.py:learner" in capsys.readouterr().out
+    assert "learner: TypeError: Constant target" in capsys.readouterr().out

@@ -126,7 +126,8 @@ def test_every_kind_of_estimate_is_kept(project):
 def test_an_estimand_that_is_not_identified_leaves_the_others(project):
     project.use_estimator("""
         def fit(data, rng):
-            return [Estimate(1, 1, estimand="att"), Estimate(2, 1, estimand="ate", unidentified="no")]
+            refused = Estimate(2, 1, estimand="ate", unidentified="no")
+            return [Estimate(1, 1, estimand="att"), refused]
     """)
     project.edit(replications=1)
     project.run_here()

@@ -10,7 +10,6 @@ from typing import Any
 from dmlsweep import plugins
 from dmlsweep.designs.base import Drawable
 from dmlsweep.estimators.method import Method
-from dmlsweep.sweep import _pending  # noqa: F401
 
 # Part of every cell's hash: raise it whenever the random streams or the pilot change.
 REVISION = 1
@@ -101,6 +100,14 @@ class Cell:
     @property
     def plugin_folders(self) -> list[str]:
         return [self.snapshots[file]["folder"] for file in sorted(self.snapshots)]
+
+    @cached_property
+    def is_given_the_level(self) -> bool:
+        """As far as its plug-in's signature tells."""
+        if not plugins.is_reference(self.method) or "level" in self.options:
+            return False
+        snapshot = self.snapshots[plugins.split(self.method)[0]]
+        return "level" in plugins.parameters(self.method, snapshot)
 
     @property
     def needs_pilot(self) -> bool:

@@ -4,6 +4,7 @@ import faulthandler
 from contextlib import chdir
 from pathlib import Path
 
+from dmlsweep import plugins
 from dmlsweep.core.data import Data
 from dmlsweep.core.parallel import using_threads
 from dmlsweep.errors import InputError, unknown
@@ -58,8 +59,12 @@ def redraw(results: Path, folder: str, index: int) -> Data:
     outdated = files and all(file.outdated for file in files)
     if outdated or provenance.changed(cell.depends):
         raise InputError(f"a file that {folder} depends on has changed since it was computed")
-    with using_threads(1), chdir("."):
-        return replication.draw(cell, index)
+    try:
+        with using_threads(1), chdir("."):
+            return replication.draw(cell, index)
+    finally:
+        # Later calls from this process are to see the plug-in's file as it is now.
+        plugins.pin({})
 
 
 def forget(study: Study) -> int:

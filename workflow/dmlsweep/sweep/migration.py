@@ -56,7 +56,7 @@ def after_format_1(cell: Cell, store: CellStore, budget: audit.Budget) -> Cell:
     if not (cell.snapshots or cell.files) or not store.folder.is_dir():
         return cell
     check = _KEPT
-    if getattr(cell.estimator, "takes_level", False):
+    if cell.is_given_the_level:
         check += f" at level {store.terms.level}"
     passed = store.checks()
     ever_checked = any(each.startswith(_KEPT) for each in passed)

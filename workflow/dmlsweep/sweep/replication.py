@@ -5,7 +5,6 @@ import time
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import chdir
-from dataclasses import replace
 from enum import IntEnum
 from typing import Any
 
@@ -120,10 +119,6 @@ def _fitted_rows(
         estimates = fitting.fit(method, data, rng, level)
     except fitting.NotIdentifiedError as error:
         estimates, reasons = error.identified, error.reasons
-    # A plug-in that passes on a built-in's one estimate of θ stays a method without scores.
-    lone = [each.key[1:] for each in estimates] == [Key()[1:]]
-    if lone and estimates[0].score != Key().score and method.planned == [Key()]:
-        estimates = [replace(estimates[0], score=Key().score)]
     rows = list(map(_row, estimates))
     for key, reason in reasons.items():
         rows += rows_without_estimates([key], "infeasible", reason)
