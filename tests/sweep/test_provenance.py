@@ -83,6 +83,19 @@ def test_an_edit_within_a_job_ends_it(project):
     assert project.column("estimate") == [2] * 8
 
 
+def test_a_file_that_the_plugin_keeps_for_itself_is_no_input(project):
+    project.use_estimator("""
+        def fit(data, rng):
+            notes = open("notes.txt").read()
+            if rng.random() < 0.3:
+                open("notes.txt", "w").write(notes + ".")
+            return Estimate(1, 1)
+    """)
+    project.write("notes.txt", "")
+    assert [computed(project), computed(project)] == [8, 0]
+    assert (project.folder / "notes.txt").read_text()
+
+
 def test_a_designs_file_reaches_the_pilot_and_the_redrawn_data(project):
     project.use_estimator("""
         def make(rng):

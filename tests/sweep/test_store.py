@@ -25,7 +25,7 @@ def rows(*triples):
 
 def test_every_float_and_any_text_is_stored_exactly():
     bits = np.random.default_rng(0).integers(0, 2**64, 5000, dtype=np.uint64).view(float)
-    values = [*bits[np.isfinite(bits)].tolist(), 5e-324, 0.1]
+    values = [*bits[np.isfinite(bits)].tolist(), 5e-324, 0.1, np.inf, -np.inf, None]
     table = to_table([{"estimate": value, "error": 'é\n"\0\udcff'} for value in values])
     assert table["estimate"].to_pylist() == values
     assert table["error"][0].as_py() == 'é\n"\0?'
@@ -106,6 +106,7 @@ def test_a_store_from_each_release_opens_and_resumes(tmp_path, released):
     assert len(saved) >= cells * 6
     assert sum(job.replications for job in project.run_here().jobs) == cells * 2
     numbers, fresh = project.numbers(), project.undisturbed()
+    assert not project.described()["partial"]
     assert saved < {estimate for estimate, _ in numbers.values()}
     # The store was written on another machine, whose last bits may differ.
     assert numbers == {key: pytest.approx(pair, rel=1e-5) for key, pair in fresh.items()}

@@ -8,9 +8,12 @@ import json
 import shutil
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 from sweep_project import Project
+
+from dmlsweep.sweep.provenance import own_versions
 
 PLUGIN = """\
 from math import inf
@@ -33,8 +36,9 @@ def several(data, rng, level):
 
 
 def main():
-    target = Path(__file__).with_name("stores") / sys.argv[1]
-    with tempfile.TemporaryDirectory() as folder:
+    target = Path(__file__).absolute().with_name("stores") / sys.argv[1]
+    own_versions()["dmlsweep"] = sys.argv[1]
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         estimators = ["noisy_mean.py:fit", "noisy_mean.py:several", "simple-ols"]
         project = Project(Path(folder), estimators=estimators)
         (project.folder / "centre.txt").write_text("1.5\n")

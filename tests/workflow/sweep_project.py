@@ -10,7 +10,7 @@ import sys
 import textwrap
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
 
 import psutil
@@ -207,7 +207,8 @@ class Project:
         twin = Project(self.folder / f"twin-{time.monotonic_ns()}", **self.values)
         for plugin in (*self.folder.glob("*.py"), *self.folder.glob("*.txt")):
             shutil.copy(plugin, twin.folder)
-        twin.run_here()
+        with chdir(twin.folder):
+            twin.run_here()
         return twin.numbers()
 
     def assert_recovered(self, saved, redone):

@@ -44,6 +44,8 @@ class Progress:
             for path, content in outcome.seen.inputs.items():
                 if self._inputs.setdefault(path, content) != content:
                     raise _edited(path)
+            for path in outcome.seen.withdrawn:
+                self._inputs.pop(path, None)
             self._versions |= outcome.seen.versions
         self._unsaved += outcome.rows
         self._done += 1

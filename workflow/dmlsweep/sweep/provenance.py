@@ -23,6 +23,8 @@ class Seen(NamedTuple):
     versions: dict[str, str]
     inputs: dict[str, str]
     random_on_import: bool = False
+    # Files that it had read, and has since written: they are its scratch after all.
+    withdrawn: tuple[str, ...] = ()
 
 
 @cache
@@ -60,6 +62,7 @@ class Observer:
             Path(path).absolute(): content
             for path, content in now.inputs.items() - self._last.inputs.items()
         }
+        gone = self._last.inputs.keys() - now.inputs.keys()
         self._last = now
         # A built-in design's files are in the cell's hash already.
         hashed = [Path(path).resolve() for path in self._cell.files.values()]
@@ -68,7 +71,7 @@ class Observer:
             for path, content in new.items()
             if not any(map(path.resolve().is_relative_to, hashed))
         }
-        return now._replace(inputs=inputs)
+        return now._replace(inputs=inputs, withdrawn=tuple(str(Path(p).absolute()) for p in gone))
 
 
 def file_hash(path: str) -> str | None:

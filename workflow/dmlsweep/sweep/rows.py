@@ -1,13 +1,10 @@
 """The rows that the store holds: one for each estimate of each replication."""
 
-import io
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.json
 
 from dmlsweep.core.estimate import critical_value
 
@@ -70,17 +67,38 @@ def merge_versions(each: Iterable[Versions]) -> Versions:
     return {package: sorted(merged[package]) for package in sorted(merged)}
 
 
-def to_table(rows: Sequence[Mapping[str, Any]], schema: pa.Schema = SCHEMA) -> pa.Table:
-    """By way of JSON, which is exact: `Table.from_pylist` would make every job import pandas."""
-    if not rows:
-        return pa.Table.from_batches([], schema)
-    encode = json.JSONEncoder(ensure_ascii=False).encode
-    lines = "\n".join(map(encode, rows)).encode(errors="replace")
-    return pyarrow.json.read_json(
-        io.BytesIO(lines),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
-        pyarrow.json.ParseOptions(explicit_schema=schema),
-    )
+def to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
+    """Like `Table.from_pylist`, which would make every job import pandas."""
+    return pa.Table.from_arrays(_columns(rows, SCHEMA), schema=SCHEMA)
+
+
+def _columns(rows: Sequence[Mapping[str, Any]], fields: Iterable[pa.Field]) -> list[pa.Array]:
+    named = ((field.name, field.type) for field in fields)
+    return [_array([row.get(name) for row in rows], kind) for name, kind in named]
+
+
+def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
+    if values.count(None) == len(values):
+        return pa.nulls(len(values), kind)
+    valid = np.array([value is not None for value in values])
+    if pa.types.is_primitive(kind):
+        numbers = [0 if value is None else value for value in values]
+        return as_arrow(np.array(numbers, float if kind == pa.float64() else np.int64), valid)
+    if kind == pa.string():
+        parts: list[Any] = [(value or "").encode(errors="replace") for value in values]
+        content, children = [pa.py_buffer(b"".join(parts))], None
+    else:
+        parts = [value or () for value in values]
+        fields = list(kind.value_type)
+        members = _columns([item for part in parts for item in part], fields)
+        content, children = [], [pa.StructArray.from_arrays(members, fields=fields)]
+    offsets = pa.py_buffer(np.cumsum([0, *map(len, parts)], dtype=np.int32))
+    buffers = [_bitmap(valid), offsets, *content]
+    return pa.Array.from_buffers(kind, len(values), buffers, children=children)
+
+
+def _bitmap(valid: np.ndarray) -> pa.Buffer | None:
+    return None if valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
 
 
 class Rows(NamedTuple):
@@ -109,7 +127,7 @@ class Rows(NamedTuple):
 
 def as_arrow(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
     """Like `pa.array`, which imports pandas."""
-    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    bitmap = None if valid is None else _bitmap(valid)
     buffers = [bitmap, pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
