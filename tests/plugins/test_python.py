@@ -1,6 +1,8 @@
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -46,6 +48,16 @@ def test_an_import_without_draws_leaves_the_seeded_generators_alone(jobs):
     jobs.write("mine.py", "from scipy.stats import norm\nfrom random import gauss\n" + body)
     expected = np.random.RandomState(np.array([3, 1], np.uint32)).normal()
     assert jobs.shard("mine.py:fit", [3]) == [expected]
+    assert not plugins.observed().random_on_import
+
+
+def test_a_library_that_draws_as_it_loads_shifts_no_number(jobs, monkeypatch):
+    jobs.write("far/drawing_library.py", "STYLE = random.random()\n")
+    monkeypatch.syspath_prepend("far")
+    body = "    import drawing_library\n    return Estimate(random.random())\n"
+    jobs.write("mine.py", "def fit(data, rng):\n" + body)
+    first, again = jobs.shard("mine.py:fit", [1, 1])
+    assert first == again
     assert not plugins.observed().random_on_import
 
 
@@ -139,6 +151,25 @@ def test_inputs_and_versions_are_observed_but_outputs_and_libraries_are_not(jobs
     time.sleep(0.05)
     assert jobs.replicate("mine.py:fit", 2)[0].estimate == 17
     assert plugins.observed().files["b.csv"] == plugins.file_hash("b.csv") != seen.files["b.csv"]
+
+
+def test_a_database_is_an_input_unless_the_plugin_changes_it(jobs):
+    for name in ("in.db", "log.db"):
+        with closing(sqlite3.connect(name)) as database:
+            database.execute("create table t (v)")
+    jobs.write(
+        "mine.py",
+        """
+        import sqlite3
+        def fit(data, rng):
+            for name, query in (("in.db", "select * from t"), ("log.db", "insert into t select 1")):
+                database = sqlite3.connect(name, isolation_level=None)
+                database.execute(query), database.close()
+            return Estimate(0)
+        """,
+    )
+    jobs.shard("mine.py:fit", range(2))
+    assert list(plugins.observed().files) == ["in.db"]
 
 
 def test_docstrings_can_be_left_out_of_a_revision(jobs):

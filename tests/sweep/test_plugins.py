@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -131,3 +133,42 @@ def test_a_table_is_hashed_by_content_and_frozen(project):
     project.edit(results="elsewhere")
     project.run_here()
     assert [row["estimate"] for row in project.rows()] == frozen
+
+
+def test_a_folder_of_data_sets_is_hashed_by_content_and_frozen(project):
+    def write_set(k, slope):
+        rows = [f"{slope * d + e},{d},{d % 2},{slope}" for d, e in enumerate([0, 1, -1, -1, 1, 0])]
+        write(project.folder, {f"sets/{k}.csv": "\n".join(["y,d,x,theta", *rows])})
+
+    for k in range(8):
+        write_set(k, k)
+    project.edit(scenarios=[{"design": "files", "data": "sets"}], estimators=["simple-ols"])
+    assert run_frozen(project, lambda: write_set(3, 30)) == pytest.approx(range(8))
+    project.run_here()
+    assert [row["theta"] for row in project.rows()] == [0, 1, 2, 30, 4, 5, 6, 7]
+    project.edit(replications=9)
+    with pytest.raises(InputError, match="8 data sets, too few for 9"):
+        project.study()
+
+
+@pytest.mark.skipif(shutil.which("Rscript") is None, reason="needs R")
+def test_an_r_plugins_crashes_errors_and_warnings_reach_its_rows(project):
+    text = """fit <- function(data) {
+      chance <- runif(1)
+      if (chance < 0.15) tools::pskill(Sys.getpid(), 11)
+      if (chance < 0.4) stop("no luck")
+      warning("close call")
+      list(estimate = read.csv("shift.csv")$shift, se = 1)
+    }"""
+    write(project.folder, {"est.R": text, "shift.csv": "shift\n1\n"})
+    project.edit(estimators=["est.R:fit"], replications=16)
+    project.run_here()
+    outcomes = {(row["status"], row["error"] or row["warnings"]) for row in project.rows()}
+    assert outcomes == {
+        ("ok", "close call"),
+        ("failed", "RError: est.R, line 4: no luck"),
+        ("failed", "RError: R crashed: Segmentation fault"),
+    }
+    write(project.folder, {"shift.csv": "shift\n2\n"})
+    project.run_here()
+    assert estimates(project) == {2.0, None}

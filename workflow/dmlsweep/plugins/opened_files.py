@@ -53,6 +53,13 @@ def _is_installed(path: Path) -> bool:
     return str(path).startswith(_installed_folders()) or any(p.endswith(kinds) for p in path.parts)
 
 
+def _state(path: Path) -> tuple[int, ...]:
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return ()
+
+
 class Watch:
     """The files read since these plug-ins were pinned."""
 
@@ -62,7 +69,9 @@ class Watch:
         self._hashes: dict[Path, str] = {}
         self._states: dict[Path, tuple[int, ...]] = {}
         self._written: set[Path] = set()
+        # Of the call under way: the files first read, and those opened to read and to write.
         self._new: set[Path] = set()
+        self._writable: set[Path] = set()
         self._calls, self._started, self._slack = 0, 0, 0
         self._noting = threading.local()
 
@@ -85,6 +94,9 @@ class Watch:
             while self._new and not self._calls:
                 if not (path := self._new.pop()).exists():
                     self.wrote(path)
+            while self._writable and not self._calls:
+                if self._states.get(path := self._writable.pop()) != _state(path):
+                    self.wrote(path)
 
     def wrote(self, path: Path) -> None:
         """What a plug-in writes is its output or its scratch, and never an input."""
@@ -98,9 +110,8 @@ class Watch:
             return
         if _is_installed(path) or not path.is_file():
             return
-        status = path.stat()
-        state = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        made_by_this_call = self._started - self._slack <= status.st_ctime_ns <= time.time_ns()
+        state = _state(path)
+        made_by_this_call = self._started - self._slack <= path.stat().st_ctime_ns <= time.time_ns()
         if self._states.get(path) == state or (self._calls and made_by_this_call):
             return
         with self._unheard():
@@ -120,8 +131,13 @@ class Watch:
         # The call that was heard goes on to raise its own error.
         with suppress(OSError, ValueError, TypeError):
             path = Path(os.path.normpath(Path(os.fsdecode(name)).absolute()))
-            writes = event == "os.rename" or (event == "open" and arguments[2] & _WRITING)
-            self.wrote(path) if writes else self.read(path)
+            flags = arguments[2] if event == "open" else os.O_RDWR
+            if event == "os.rename" or flags & _WRITING:
+                self.wrote(path)
+                return
+            self.read(path)
+            if flags & os.O_RDWR and path in self._hashes:
+                self._writable.add(path)
 
     def _in_plugin(self) -> bool:
         """A learner's own methods are called from outside any `running`."""

@@ -3,12 +3,13 @@
 They must depend on the replication alone, and not on those that ran before it in the process.
 """
 
+import builtins
 import gc
 import random
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from operator import is_
 from types import CellType, FunctionType, MethodType, ModuleType
@@ -21,8 +22,8 @@ _PLAIN = (dict, list, tuple, CellType, MethodType, partial, type(cache(len)))
 # How far below a module's names its state is looked for, and the longest list looked into.
 _DEPTH, _LONGEST = 6, 10_000
 
-# The modules imported from snapshots, with their files.
-_modules: dict[ModuleType, str] = {}
+# The modules imported from snapshots.
+_modules: set[ModuleType] = set()
 # The objects that each held when its import ended.
 _imported: dict[ModuleType, list[Any]] = {}
 # Each generator that they hold, by id, with its own part of a seed.
@@ -73,22 +74,48 @@ def _global_state() -> tuple[Any, Any]:
 
 
 @contextmanager
-def importing(module: ModuleType, file: str) -> Iterator[None]:
-    """An import draws the same numbers in every process, and leaves the generators as they were."""
-    global _entropy, _importing, used_on_import
-    _supply_entropy()
-    _modules[module], before, entropy, known = file, _global_state(), _entropy, len(_held)
-    _seed_globals(np.array([zlib.crc32(file.encode())], np.uint32))
-    seeded = _global_state()
-    _importing += 1
+def _apart(name: str) -> Iterator[None]:
+    """Draw the same numbers in every process, and leave the global generators as they were."""
+    global _entropy
+    before, entropy = _global_state(), _entropy
+    _seed_globals(np.array([zlib.crc32(name.encode())], np.uint32))
     try:
         yield
     finally:
-        _importing -= 1
-        used_on_import |= _global_state() != seeded
         np.random.set_state(before[0])  # noqa: NPY002
         random.setstate(before[1])
         _entropy = entropy
+
+
+def _import_apart(
+    name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+) -> ModuleType:
+    """A plug-in's `import`. Libraries draw as they load too: scikit-learn does from `random`."""
+    module = sys.modules.get(name)
+    is_loaded = module is not None and set(fromlist or ()) <= vars(module).keys()
+    with nullcontext() if is_loaded else _apart(name):
+        return builtins.__import__(name, globals, locals, fromlist, level)
+
+
+_BUILTINS = {**vars(builtins), "__import__": _import_apart}
+
+
+@contextmanager
+def importing(module: ModuleType, file: str) -> Iterator[None]:
+    """Around the run of a plug-in's module."""
+    global _importing, used_on_import
+    _supply_entropy()
+    _modules.add(module)
+    known = len(_held)
+    vars(module)["__builtins__"] = _BUILTINS
+    with _apart(file):
+        seeded = _global_state()
+        _importing += 1
+        try:
+            yield
+        finally:
+            _importing -= 1
+        used_on_import |= _global_state() != seeded
     own_start = len(_held)
     # These two are seeded as global generators.
     shared = (np.random.normal.__self__, random.random.__self__)  # type: ignore[attr-defined]
@@ -101,7 +128,7 @@ def importing(module: ModuleType, file: str) -> Iterator[None]:
     if not _importing:
         for generator, key in list(_held.values())[known:]:
             _seed(generator, key)
-        for each in _modules.keys() - _imported.keys():
+        for each in _modules - _imported.keys():
             _imported[each] = list(_reachable(each, into_libraries=False))
 
 
@@ -126,7 +153,7 @@ def may_have_cached_draws() -> bool:
 def _reachable(module: ModuleType, into_libraries: bool) -> Iterator[Any]:
     """Each object below the module's names."""
     own = {each.__name__ for each in _modules}
-    seen = {id(vars(each)) for each in _modules} | {id(vars(sys.modules["builtins"]))}
+    seen = {id(vars(each)) for each in _modules} | {id(_BUILTINS)}
     for name, top in list(vars(module).items()):
         level = [] if name.startswith("__") else [top]
         for _ in range(_DEPTH):
