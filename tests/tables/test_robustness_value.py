@@ -5,34 +5,28 @@ from sklearn.linear_model import LinearRegression
 
 import dmlsweep
 from dmlsweep import Estimate
+from dmlsweep.inference.sensitivity import robustness_value
 
 
-def doubleml_fit(data, repeats):
+def doubleml_fit(data):
     model = doubleml.DoubleMLPLR(
         doubleml.DoubleMLData.from_arrays(data.x.astype(float), data.y, data.d),
         LinearRegression(),
         LinearRegression(),
         draw_sample_splitting=False,
     )
-    labels = [np.random.default_rng(seed).permutation(data.n) % 3 for seed in range(repeats)]
-    splits = [[(np.flatnonzero(f != k), np.flatnonzero(f == k)) for k in range(3)] for f in labels]
+    folds = np.arange(data.n) % 3
+    splits = [[(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(3)]]
     return model.set_sample_splitting(splits).fit().sensitivity_analysis()
 
 
-@pytest.mark.parametrize(("theta", "repeats"), [(0.5, 1), (-0.3, 3), (2, 4)])
-def test_it_matches_doubleml_on_the_same_predictions(theta, repeats):
+@pytest.mark.parametrize("theta", [0.5, -0.3, 2])
+def test_it_matches_doubleml_on_the_same_predictions(theta):
     data = dmlsweep.simulate("alanazi2022", n=200, p=5, theta=theta, seed=1)
-    model = doubleml_fit(data, repeats)
-    fit = Estimate(
-        model.coef[0],
-        model.se[0],
-        residuals={
-            "outcome": data.y - model.predictions["ml_l"][:, :, 0].T,
-            "treatment": data.d - model.predictions["ml_m"][:, :, 0].T,
-        },
-        split_estimates=tuple(model.all_coef[0]),
-    )
-    assert fit.robustness_value == pytest.approx(model.sensitivity_params["rv"][0], abs=2e-5)
+    model = doubleml_fit(data)
+    u, v = data.y - model.predictions["ml_l"].ravel(), data.d - model.predictions["ml_m"].ravel()
+    expected = model.sensitivity_params["rv"][0]
+    assert robustness_value(model.coef[0], u, v) == pytest.approx(expected, abs=2e-5)
 
 
 def test_a_confounder_of_that_strength_explains_a_spurious_effect():

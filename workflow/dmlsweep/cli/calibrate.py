@@ -3,16 +3,15 @@
 import re
 import shlex
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import yaml
 
 from dmlsweep import plugins
 from dmlsweep.cli import inputs, table_facts
 from dmlsweep.cli.records import source
-from dmlsweep.core.data import Data, check_size
+from dmlsweep.core.data import Data
+from dmlsweep.core.dummies import with_dummies
 from dmlsweep.core.parallel import one_library_thread
 from dmlsweep.designs import coded_table, fitted_truth
 from dmlsweep.errors import InputError
@@ -73,16 +72,9 @@ def run(arguments: Namespace) -> None:
 
 def _with_dummies(data: Data) -> Data:
     """The truth is fitted to the controls alone, so absorbed effects become controls again."""
-    if data.absorb is None:
-        return data
-    blocks, names = [data.x], list(data.names or ())
-    for name, codes in zip(source(data).absorbed, data.absorb.T, strict=True):
-        if (count := codes.max() + 1) > MAX_LEVELS:
-            raise InputError(
-                f"{name!r} has {count:,} levels, and calibrate takes {MAX_LEVELS:,}; "
-                "use a sample of them"
-            )
-        check_size(data.n, len(names) + count)
-        blocks.append(codes[:, None] == np.arange(count))
-        names += [f"{name}#{code + 1}" for code in range(count)]
-    return replace(data, x=np.hstack(blocks), names=tuple(names), absorb=None, source=None)
+    if data.absorb is not None and (counts := data.absorb.max(axis=0) + 1).max() > MAX_LEVELS:
+        raise InputError(
+            f"{source(data).absorbed[counts.argmax()]!r} has {counts.max():,} levels, and "
+            f"calibrate takes {MAX_LEVELS:,}; use a sample of them"
+        )
+    return with_dummies(data)

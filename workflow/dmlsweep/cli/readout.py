@@ -75,7 +75,7 @@ def _table(rows: Sequence[_Row], figures: Columns, always: int = 0) -> str:
     if not rows:
         return ""
     grouped = any(row.fit.group for row in rows)
-    names = {
+    names: dict[str, list[str | None]] = {
         "method": [row.label for row in rows],
         "effect": [meanings.title(row.fit.estimand) for row in rows],
         "arm": [row.fit.arm for row in rows],

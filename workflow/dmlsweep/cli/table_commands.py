@@ -56,10 +56,7 @@ def _estimate(parser: argparse.ArgumentParser) -> None:
 
     effect = parser.add_argument_group("effect")
     _names(effect, "--estimand", "theta (the default), ate, att, sample-att or late", "E")
-    _names(effect, "--absorb", "fixed effects, such as a panel's unit and period")
     _names(effect, "--instruments", "columns that act on the outcome through the treatment alone")
-    effect.add_argument("--weights", metavar="W", help="the column of sample weights")
-    effect.add_argument("--by", metavar="G", help="also estimate the effect in each level of G")
     effect.add_argument("--baseline", metavar="LEVEL", help="set each other arm against this one")
     effect.add_argument("--level", type=_share, default=0.95, help="of intervals (default: 0.95)")
 
@@ -126,6 +123,9 @@ def _table_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup
     _names(table, "--exclude", "columns that are not controls")
     _names(table, "--categorical", "controls whose numbers are only codes")
     table.add_argument("--cluster", metavar="C", help="the column that groups dependent rows")
+    _names(table, "--absorb", "fixed effects, such as a panel's unit and period")
+    table.add_argument("--weights", metavar="W", help="the column of sample weights")
+    table.add_argument("--by", metavar="G", help="also estimate the effect in each level of G")
     table.add_argument("--treated", metavar="LEVEL", help="of a two-valued treatment")
     table.add_argument("--event", metavar="LEVEL", help="of a two-valued outcome")
     _names(table, "--missing-codes", "values that mean missing, such as 999,-99", "CODES")

@@ -30,7 +30,7 @@ def copies(data: Data, lines: np.ndarray) -> Iterator[list[str]]:
         if len(suspects):
             left = 1 - correlations(data.x[:, suspects], line[:, None])[:, 0] ** 2
             suspects = suspects[left < _ROUNDING]
-        yield list(map(data.control_name, suspects))
+        yield list(map(data.control_name, suspects.tolist()))
 
 
 def culprits(data: Data, lines: np.ndarray) -> Iterator[list[str]]:
@@ -56,8 +56,8 @@ def culprits(data: Data, lines: np.ndarray) -> Iterator[list[str]]:
 
 def beside_absorbed(data: Data) -> list[list[int]]:
     """For each treatment that the absorbed effects help to fix, the columns that they need."""
-    span, found = Span.of(data), []
-    lines = contrasts.treatments(data)
+    found: list[list[int]] = []
+    span, lines = Span.of(data), contrasts.treatments(data)
     rests = span.residual(lines)
     most = min(_MAX_SUSPECTS_IN_PANELS, max((data.n - span.rank) // 2 - 2, 0))
     for line, rest, among in zip(lines, rests, _suspects(data.x, rests, most), strict=True):

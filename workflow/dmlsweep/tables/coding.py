@@ -103,7 +103,9 @@ class Coding:
         self.absorbed = {name: self._factor(name).codes for name in roles.absorb}
         if with_cluster and roles.cluster is not None:
             self._absorb_cluster(roles.cluster)
-        if pair := panels.unit_and_period(d, self.absorbed, self.controls):
+        # Where whole clusters are treated, a few of them fall into cells of their own by chance.
+        whole = roles.cluster and is_constant_within(d, self._factor(roles.cluster).codes)
+        if not whole and (pair := panels.unit_and_period(d, self.absorbed, self.controls)):
             categories = {self.controls.names[k]: c for k, c in self.controls.categories().items()}
             added = {name: categories[name].codes for name in pair if name in categories}
             self.absorbed |= added

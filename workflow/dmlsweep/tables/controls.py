@@ -32,7 +32,7 @@ class Controls:
         lines[plain] = numbers
         # The coder refuses an infinity, and names its row.
         plain[plain] = ~np.isinf(numbers).any(axis=1)
-        for place in np.flatnonzero(~plain):
+        for place in np.flatnonzero(~plain).tolist():
             column = coder.control(table.iloc[:, place])
             if isinstance(column, Categories):
                 levels[names[place]] = column.levels

@@ -21,6 +21,8 @@ def unit_and_period(
     A learner could rebuild the treatment from their interaction. Where they have one row to a
     cell, the second may hold numbers, such as years.
     """
+    if len(absorbed) > 1:
+        return []
     found = {
         controls.names[place]: column.codes
         for place, column in controls.categories().items()
@@ -31,7 +33,7 @@ def unit_and_period(
     names = list(factors)[:_MOST_PERIODS]
     for place, unit in enumerate(names[:_MOST_UNITS]):
         for period in names[place + 1 :]:
-            if period not in absorbed and _cells_fix(d, factors[unit], factors[period]):
+            if _cells_fix(d, factors[unit], factors[period]):
                 return [unit, period]
     if absorbed or not names:
         return []
@@ -63,7 +65,7 @@ def covered(absorbed: dict[str, np.ndarray], controls: Controls) -> dict[str, st
 
     Beside a control that varies only between units, they too could rebuild the treatment.
     """
-    found = {}
+    found: dict[str, str] = {}
     for name in sorted(absorbed, key=lambda name: -absorbed[name].max())[1:]:
         codes = absorbed[name]
         holds = is_constant_within(controls.lines[:, :_FIRST_ROWS], codes[:_FIRST_ROWS])

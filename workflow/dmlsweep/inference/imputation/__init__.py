@@ -72,7 +72,8 @@ def _start(
 def _belongs_to(values: np.ndarray, units: np.ndarray) -> bool:
     shares = np.unique(values, return_counts=True)[1] / len(values)
     repeats = len(units) - len(np.unique(units))
-    return is_constant_within(values, units) and repeats * (1 - shares @ shares) >= _BEYOND_CHANCE
+    differing = float(repeats * (1 - shares @ shares))
+    return differing >= _BEYOND_CHANCE and is_constant_within(values, units)
 
 
 def _by_unit(

@@ -38,7 +38,8 @@ class Gap:
         self.pairs: dict[Variable | None, products.Pairs] = {}
         # Nothing holds the effect of a level without any observed value, so it would drift.
         blind = [np.bincount(codes, ~missing)[codes] == 0 for codes in known.effects.factors]
-        self.blind, self.first_effects = np.any([0 * missing, *blind], axis=0), None
+        self.blind = np.any([0 * missing, *blind], axis=0)
+        self.first_effects: np.ndarray | None = None
 
     def redraw(self, z: np.ndarray, choose: bool, rng: np.random.Generator) -> np.ndarray:
         """The control's lines with new values in its gaps. `choose` also renews the products."""

@@ -40,9 +40,9 @@ class Effects:
             from dmlsweep.core.fixed_effects import FixedEffects
 
             self._fixed = FixedEffects(absorb, np.ones(n))
-        useless = clusters is None or clusters.max() + 1 == n
-        if useless or any(is_constant_within(clusters, each) for each in self.factors):
-            clusters = None
+        if clusters is not None:
+            absorbed = any(is_constant_within(clusters, each) for each in self.factors)
+            clusters = None if absorbed or clusters.max() + 1 == n else clusters
         self._clusters = clusters
         self.factors += [] if clusters is None else [clusters]
 
