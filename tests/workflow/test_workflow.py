@@ -2,11 +2,14 @@
 
 import os
 import shutil
+import time
 import zipfile
 from pathlib import Path
 
 import pytest
 import yaml
+
+from dmlsweep import report
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -36,6 +39,54 @@ def test_from_study_to_figures_with_names_that_a_shell_would_misread(project):
             file.write("# A comment.\n")
     again = project.start("snakemake", "--cores", "2", "--config", "results=moved").finish()
     assert "Nothing to be done" in again
+
+
+def test_the_report_follows_the_tables_and_spares_the_users_files(project):
+    project.start("snakemake", "--cores", "1").finish()
+    page, mine = project.output / "report.html", project.output / "figures/mine.png"
+    mine.write_text("mine")
+    old = page.read_bytes()
+
+    project.edit(replications=9)
+    project.start_tables().finish()
+    assert not page.exists()
+    assert list(mine.parent.iterdir()) == [mine]
+
+    # As if a node whose clock runs ahead had written it.
+    page.write_bytes(old)
+    os.utime(page, (time.time() + 3600,) * 2)
+    project.start("snakemake", "--cores", "1").finish()
+    assert page.read_bytes() != old
+    assert report.is_current(project.output)
+
+    page.write_bytes(old)
+    project.edit(replications=10)
+    project.edit_probe("fits += 1", "raise RuntimeError")
+    project.start("snakemake", "--cores", "1").finish(succeeds=False)
+    assert not page.exists()
+    assert mine.read_text() == "mine"
+
+
+def test_a_folder_with_copied_rules_is_told_how_to_update(project):
+    snakefile = "from dmlsweep.sweep.session import Session\nsweep = Session(workflow)\n"
+    (project.folder / "Snakefile").write_text(snakefile)
+    assert "Run `dmlsweep init .`" in project.start("snakemake", "-n").finish(succeeds=False)
+    project.start("dmlsweep", "init", ".").finish()
+    assert "Study trial" in project.start("snakemake", "-n").finish()
+
+
+@pytest.mark.parametrize("typed", [False, True])
+def test_a_typed_flag_wins(project, typed):
+    with (project.folder / "Snakefile").open("a") as snakefile:
+        snakefile.write(
+            "onstart:\n"
+            "    print(type(workflow.scheduler._scheduler).__module__)\n"
+            "    print(len(workflow.dag_settings.rerun_triggers), 'triggers')\n"
+            "    raise SystemExit\n"
+        )
+    flags = ["--scheduler", "ilp", "--rerun-triggers", "mtime", "code"] * typed
+    output = project.start_tables(*flags).finish()
+    assert ("scheduling.milp\n2 triggers" if typed else "scheduling.greedy\n1 triggers") in output
 
 
 def test_a_second_study_reuses_the_first_and_the_tables_follow_the_study(project):
@@ -126,11 +177,11 @@ def test_init_works_from_a_wheel(project, tmp_path):
     builder = pytest.importorskip("hatchling.builders.wheel").WheelBuilder(str(CHECKOUT))
     (wheel,) = builder.build(directory=str(tmp_path), versions=["standard"])
     shutil.unpack_archive(wheel, tmp_path / "site", "zip")
-    (tmp_path / "site/dmlsweep/template/Snakefile").write_text(
-        (tmp_path / "site/dmlsweep/template/Snakefile").read_text() + "# From the wheel.\n"
-    )
+    with (tmp_path / "site/dmlsweep/template/workflow/rules/reduce.smk").open("a") as rules:
+        rules.write('print("From the wheel.")\n')
     project.environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     project.start("dmlsweep", "init", "new", "--study", "quick").finish()
     project.folder /= "new"
-    assert (project.folder / "Snakefile").read_text().endswith("# From the wheel.\n")
-    assert "Study quick" in project.start("snakemake", "-n", "--profile", "slurm").finish()
+    plan = project.start("snakemake", "-n", "--profile", "slurm").finish()
+    assert "From the wheel." in plan
+    assert "Study quick" in plan

@@ -1,16 +1,19 @@
 """Running a study from Python, and reading its results."""
 
+import random
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from dmlsweep import report
+from dmlsweep import plugins, report
 from dmlsweep.core.data import Data
 from dmlsweep.errors import InputError, unknown
-from dmlsweep.sweep import failures, launch
+from dmlsweep.pipeline import launch
+from dmlsweep.sweep import failures
 from dmlsweep.sweep.store import read_json
 
 if TYPE_CHECKING:
@@ -57,18 +60,28 @@ class Results:
         cells = [cell for cell in self.study["cells"] if cell["scenario"] == scenario]
         if not cells:
             raise unknown("scenario", scenario, self.scenarios)
-        cell = max(cells, key=lambda cell: cell["planned"])
-        if not isinstance(replication, Integral) or not 0 <= replication < cell["planned"]:
-            raise InputError(
-                f"this scenario's replications are 0 to {cell['planned'] - 1}, not {replication!r}"
-            )
-        return failures.redraw(self.folder.parent, cell["folder"], int(replication))
+        count = max(cell["planned"] for cell in cells)
+        if not isinstance(replication, Integral) or not 0 <= replication < count:
+            raise InputError(f"its replications are 0 to {count - 1}, not {replication!r}")
+        # Any cell will do. A built-in estimator brings no files that may have changed since.
+        cell = min(
+            (cell for cell in cells if replication < cell["planned"]),
+            key=lambda cell: ":" in cell["method"],
+        )
+        states = np.random.get_state(), random.getstate()  # noqa: NPY002
+        try:
+            return failures.redraw(self.folder.parent, cell["folder"], int(replication))
+        finally:
+            # The caller's later calls get the plug-ins as they are now, and its own random numbers.
+            plugins.pin({})
+            np.random.set_state(states[0])  # noqa: NPY002
+            random.setstate(states[1])
 
     def figure(self, *arguments: Any, **options: Any) -> "Figure":
         """A measure against a parameter; see `dmlsweep.report.figure`."""
         return report.figure(self._unchanged_folder(), *arguments, **options)
 
-    def table(self, *arguments: Any, **options: Any) -> Any:
+    def table(self, *arguments: Any, **options: Any) -> str:
         """A booktabs table; see `dmlsweep.report.table`."""
         return report.table(self._unchanged_folder(), *arguments, **options)
 

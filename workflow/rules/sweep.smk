@@ -1,6 +1,6 @@
 from snakemake.utils import min_version
 
-from dmlsweep.sweep.session import Session
+from dmlsweep.pipeline.session import Session
 
 min_version("9.27")
 

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dmlsweep.sweep.study import Study
@@ -100,17 +100,29 @@ def _status(arguments: argparse.Namespace) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    from dmlsweep.report import write_report, write_summary
-    from dmlsweep.sweep.collect import collect
+    from dmlsweep.report import write_report
 
     study = _study(arguments)
+    study.check_stored()
     folder = study.results / study.settings.name
-    # If this is interrupted, Snakemake must not take the old summary for that of the new rows.
-    (folder / "summary.parquet").unlink(missing_ok=True)
-    partial = collect(study.results, study.description())["partial"]
-    write_summary(folder)
+    partial = _write_tables(study.results, study.description())["partial"]
     write_report(folder)
     print(f"Wrote {folder / 'report.html'}{', marked as partial' if partial else ''}.")
+
+
+def _write_tables(results: Path, description: dict[str, Any]) -> dict[str, Any]:
+    """Return the content of study.json."""
+    from dmlsweep.report import discard, write_summary
+    from dmlsweep.sweep.collect import collect
+
+    folder = results / description["name"]
+    # Whenever this is interrupted, nothing made from the old rows may lie beside the new.
+    discard(folder)
+    for name in ("summary.parquet", "summary.csv"):
+        (folder / name).unlink(missing_ok=True)
+    collected = collect(results, description)
+    write_summary(folder)
+    return collected
 
 
 def _replay(arguments: argparse.Namespace) -> int:
@@ -125,7 +137,7 @@ def _replay(arguments: argparse.Namespace) -> int:
 
 
 def _retry(arguments: argparse.Namespace) -> None:
-    from dmlsweep.sweep import launch
+    from dmlsweep.pipeline import launch
     from dmlsweep.sweep.failures import forget
 
     print(f"Retrying {forget(_study(arguments))} failed replications.", flush=True)
@@ -176,12 +188,8 @@ def _job(arguments: argparse.Namespace) -> None:
 
         run_shard(path, arguments.planned, arguments.threads)
     elif arguments.rule == "tables":
-        from dmlsweep.report import write_summary
-        from dmlsweep.sweep.collect import collect
-
         run = json.loads(path.read_bytes())
-        collect(Path(run["results"]), run["study"])
-        write_summary(Path(run["results"], run["study"]["name"]))
+        _write_tables(Path(run["results"]), run["study"])
     else:
         from dmlsweep.report import write_report
 

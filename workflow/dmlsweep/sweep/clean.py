@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from dmlsweep.errors import InputError
 from dmlsweep.sweep import guard
 from dmlsweep.sweep.cell import digest
+from dmlsweep.sweep.file_format import read_record, write_record
 from dmlsweep.sweep.scaffold import RUN_FILE
-from dmlsweep.sweep.store import read_json, write_json
+from dmlsweep.sweep.store import read_json
 from dmlsweep.sweep.study import Study
 
 # In `<results>/<name>/`: the cells of the latest run, and those of the collected tables.
@@ -33,7 +34,7 @@ class Unused(NamedTuple):
 def record_use(study: Study) -> None:
     """Keep the study's cells from a cleaning, whether or not it ever finishes."""
     cells = [{"folder": entry.cell.folder} for entry in study.entries]
-    write_json(study.results / study.settings.name / _STARTED, {"cells": cells})
+    write_record(study.results / study.settings.name / _STARTED, {"cells": cells})
 
 
 def unused(study: Study) -> list[Unused]:
@@ -46,12 +47,12 @@ def unused(study: Study) -> list[Unused]:
     }
     recorded = set(_recorded(study.results))
     for folder in recorded - used.keys():
-        used[folder] = read_json(cells / folder / "cell.json") or {}
+        used[folder] = read_record(cells / folder / "cell.json") or {}
     rivals: dict[str, list[Identity]] = defaultdict(list)
     for identity in filter(None, used.values()):
         rivals[_scenario(identity)].append(identity)
     found = [
-        Unused(path, _size(path), _reason(read_json(path / "cell.json"), rivals))
+        Unused(path, _size(path), _reason(read_record(path / "cell.json"), rivals))
         for path in sorted(cells.glob("*"))
         if _CELL_NAME.fullmatch(path.name) and path.name not in used and not path.is_symlink()
     ]
@@ -82,8 +83,8 @@ def _recorded(results: Path) -> Iterator[str]:
     records = [*results.glob(f"*/{_STARTED}"), *results.glob(f"*/{_COLLECTED}")]
     for path in records:
         try:
-            yield from (cell["folder"] for cell in read_json(path)["cells"])
-        except (TypeError, KeyError):
+            yield from (cell["folder"] for cell in (read_record(path) or {})["cells"])
+        except KeyError:
             raise InputError(
                 f"{path} is damaged, so the cells that it uses are unknown; run that study again"
             ) from None
@@ -138,7 +139,8 @@ def _differences(cell: Identity, other: Identity) -> list[str]:
 
     found = [f"its seed was {cell['seed']}"] if cell["seed"] != other["seed"] else []
     found += [f"its {key} was {cell['options'].get(key, 'unset')}" for key in changed("options")]
-    found += [f"{file} has changed" for file in changed("plugin_revisions")]
+    names = {"depends": "a file under `depends`"}
+    found += [f"{names.get(file, file)} has changed" for file in changed("plugin_revisions")]
     if not found and changed("revisions"):
         return ["an earlier dmlsweep computed it, with other numbers"]
     return found

@@ -16,16 +16,19 @@ from snakemake.settings.enums import RerunTrigger
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_scheduler_plugins.registry import SchedulerPluginRegistry
 
+from dmlsweep import report
 from dmlsweep.errors import InputError
-from dmlsweep.sweep import clean, guard, precision, slurm
-from dmlsweep.sweep.plan import Plan, planned_counts
+from dmlsweep.pipeline import slurm
+from dmlsweep.sweep import clean, guard, precision
+from dmlsweep.sweep.collect import planned_counts
+from dmlsweep.sweep.plan import Plan
 from dmlsweep.sweep.scaffold import RUN_FILE
 from dmlsweep.sweep.store import write_json
 from dmlsweep.sweep.study import Study
 from dmlsweep.sweep.worker import HEAD_VARIABLE
 
 if TYPE_CHECKING:
-    from dmlsweep.sweep.slurm_executor import Shortages
+    from dmlsweep.pipeline.slurm_executor import Shortages
 
 _SCENARIOS_NAMED = 5
 
@@ -42,20 +45,23 @@ class Head:
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
         self._shortages: Shortages | None = None
-        self.is_executing = False
+        self._is_guarded = self.is_executing = False
         default = Path("config.yaml")
         if not default.exists():
             default = Path(workflow.basedir) / default
         given = workflow.config_settings
         with _plain_errors():
             self.study = Study.load(given.configfiles or [default], given.config or {})
+        self.folder = self.study.results / self.study.settings.name
         # No hook of Snakemake's runs after its settings exist and before it builds the graph.
         workflow.execute = partial(self._execute, workflow.execute)
 
     @cached_property
     def plan(self) -> Plan:
         machine = self._workflow.resource_settings
-        return Plan(self.study, None if machine.nodes else machine.cores)
+        cores = None if machine.nodes else machine.cores
+        with _plain_errors():
+            return Plan(self.study, cores, dry_run=not self._is_guarded)
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -75,13 +81,16 @@ class Head:
             if executor.common_settings.dryrun_exec:
                 return self._pretend(partial(execute, **arguments))
             with guard.sole_sweep(), guard.writing_to(self.study.results):
+                self._is_guarded = True
                 if executor.name == "slurm":
                     self._use_slurm(arguments)
                 elif executor.common_settings.local_exec:
                     os.environ[HEAD_VARIABLE] = str(os.getpid())
+                self._discard_outdated_report()
                 try:
                     return self._run(partial(execute, **arguments))
                 except WorkflowError:
+                    self._discard_outdated_report()
                     logger.error(
                         "Finished work is kept, and the same command resumes. `dmlsweep status`"
                         " lists the errors, and `dmlsweep report` draws what there is."
@@ -103,7 +112,7 @@ class Head:
             arguments["scheduler_settings"] = arguments["greedy_scheduler_settings"]
 
     def _use_slurm(self, arguments: dict[str, Any]) -> None:
-        from dmlsweep.sweep.slurm_executor import Executor
+        from dmlsweep.pipeline.slurm_executor import Executor
 
         settings = arguments["executor_settings"]
         settings.jobname_prefix = settings.jobname_prefix or slurm.JOB_PREFIX
@@ -112,16 +121,19 @@ class Head:
         slurm.cancel_orphans()
 
     def _pretend(self, execute: Callable[[], Any]) -> Any:
-        standing = precision.settle(self.study)
         self._force_what_is_outdated()
+        graph = self._workflow.dag_settings
+        if not graph.targets and not report.is_current(self.folder):
+            graph.forcerun = {*graph.forcerun, "report"}
         outcome = execute()
         logger.info(self.plan.summary())
-        if standing.undecided:
+        if precision.settle(self.study).undecided:
             most = sum(entry.cap for entry in self.study.entries)
             logger.info(f"  precision:          later rounds may take the total to {most:,}")
         return outcome
 
     def _run(self, execute: Callable[[], Any]) -> Any:
+        self.study.check_stored()
         standing = self._plan_again()
         while standing.undecided:
             before = self.counts
@@ -176,6 +188,11 @@ class Head:
         self._workflow.config_settings.configfiles = [RUN_FILE.absolute()]
         self._workflow.config_settings.config_args = []
         logger.info(self.plan.summary())
+
+    def _discard_outdated_report(self) -> None:
+        """By its content: the clocks of two nodes may disagree on which file is newer."""
+        if not report.is_current(self.folder):
+            report.discard(self.folder)
 
     def _damaged(self) -> set[str]:
         return {str(job.output) for job in self.plan.jobs if job.output.exists()}

@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 import snakemake_executor_plugin_slurm as plugin
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
-from dmlsweep.sweep import slurm
+from dmlsweep.pipeline import slurm
 
 Source = Callable[[str], dict[str, slurm.Listed]]
 # How often a job, known by its wildcards, has run short of "time" or of "memory".

@@ -11,7 +11,7 @@ import snakemake_executor_plugin_slurm as plugin
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from dmlsweep.errors import InputError
-from dmlsweep.sweep import slurm, slurm_executor
+from dmlsweep.pipeline import slurm, slurm_executor
 
 RUN = "mine_1"
 LIMIT = (
