@@ -4,13 +4,16 @@ Each scenario runs in a thread of its own, beside the others, and its test check
 """
 
 import os
+import shutil
 import signal
 import time
 from contextlib import suppress
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 from sweep_project import has_ended, wait_for
+from test_tutorial import write_tutorial
 
 pytestmark = pytest.mark.slurm
 
@@ -242,3 +245,26 @@ def test_the_documented_plugins_run_as_they_were_when_submitted(finished):
     assert {row["status"] for row in site.project.rows()} == {"ok"}
     assert site.project.numbers() == site.project.undisturbed()
     assert {state for (state,) in site.jobs("%T")} == {"COMPLETED"}
+
+
+def tutorial(site):
+    project = site.project
+    write_tutorial(project.folder)
+    study = ("--configfile", "ridge.yaml")
+    log = site.start("tables", *study).finish()
+    project.start_tables(*study, "--config", "results=local").finish()
+    return log
+
+
+@pytest.mark.skipif(shutil.which("Rscript") is None, reason="needs R")
+@pytest.mark.parametrize("scenario", [tutorial])
+def test_the_tutorial_reaches_its_precision_with_the_numbers_of_a_local_run(finished):
+    site, log = finished
+    on_slurm, local = (
+        pq.read_table(site.project.folder / results / "ridge/replications.parquet")
+        for results in ("results", "local")
+    )
+    assert on_slurm.drop_columns("seconds").equals(local.drop_columns("seconds"))
+    assert set(on_slurm["status"].to_pylist()) == {"ok"}
+    assert max(on_slurm["replication"].to_pylist()) >= 100
+    assert log.count("SLURM run ID") >= 3

@@ -40,8 +40,11 @@ rule shard:
         " 2>&1 | tee -- {log:q}"
 
 
+localrules:
+    replications,
+
+
 rule replications:
+    """One round of a study with a target precision."""
     input:
         sweep.missing_shards,
-    """One round of a study with a target precision."""
-    localrule: True
