@@ -6,7 +6,8 @@ from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Estimate
 from dmlsweep.estimators import views
 from dmlsweep.estimators.crossfit import Model, check_size, cross_fit
-from dmlsweep.estimators.models.interactive import Compliers, Interactive
+from dmlsweep.estimators.models import plus_averages
+from dmlsweep.estimators.models.interactive import Compliers, Interactive, LearnedArms, Predictor
 from dmlsweep.estimators.models.panel import Panel
 from dmlsweep.estimators.models.partially_linear import PartiallyLinear
 from dmlsweep.estimators.models.searched import Searched
@@ -29,8 +30,13 @@ def _models(data: Data, view: views.View, options: CrossFitOptions) -> list[Mode
     models: list[Model] = []
     if "theta" in options.estimands:
         models.append((Searched if options.search else PartiallyLinear)(data, view, options))
+    searched = view.for_outcome is view.for_treatment and plus_averages.applies(data, options)
+    predictor: Predictor = plus_averages.SearchedArms if searched else LearnedArms
     if set(AVERAGES).intersection(options.estimands):
-        models.append((Interactive if data.absorb is None else Panel)(data, view, options))
+        if data.absorb is None:
+            models.append(Interactive(data, view, options, predictor))
+        else:
+            models.append(Panel(data, view, options))
     if "late" in options.estimands:
-        models.append(Compliers(data, view, options))
+        models.append(Compliers(data, view, options, predictor))
     return models

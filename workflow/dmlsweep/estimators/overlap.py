@@ -1,68 +1,75 @@
 """Whether the arms have rows like each other's, and how well weights make up for it."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dmlsweep.learners.clustering import shared_with_others
 from dmlsweep.learners.controls import Controls, chunks
 
 # A row has no counterpart in an arm if it is less like that arm than all but this share of the
 # arm's own rows, or if its chance of the arm is this share of the arm's size.
-_EDGE_OF_ARM, _NO_CHANCE = 0.005, 0.001
-# An average is not identified where this share of its rows have no counterpart in one arm, and
-# chance alone would have put this many of the arm's rows among them.
-_MOST_WITHOUT, _BEYOND_CHANCE = 0.15, 15
-_WORTH_A_WARNING = 0.05
+_EDGE_OF_ARM, _NO_CHANCE = 0.002, 0.001
+# An average is not identified where this share of its rows have no counterpart in one arm. Strong
+# confounding alone crowds the treated into the top of the chances, so they are allowed more.
+_MOST_WITHOUT, _MOST_TREATED_WITHOUT, _WORTH_A_WARNING = 0.2, 0.35, 0.05
+# A refusal, and a warning, need chance alone to have put this many of the arm's rows among them.
+_FOR_A_REFUSAL, _FOR_A_WARNING = 40, 15
 
 
-def weight_cap(rows: int, given: float | None) -> float:
-    """The largest share of an arm's weight for one row: 1/√rows, as in Ionides (2008)."""
-    return given or rows**-0.5
+class Arm(NamedTuple):
+    """Each is for all rows, whatever their arm."""
 
+    rows: np.ndarray
+    chances: np.ndarray
+    weights_before: np.ndarray
+    # Signed as in the estimate.
+    weights_after: np.ndarray
 
-def without_counterparts(chances: np.ndarray, in_arm: np.ndarray) -> np.ndarray:
-    """Which rows are unlike all of an arm's, by their `chances` of being in it."""
-    edge = np.quantile(chances[in_arm], _EDGE_OF_ARM, method="lower")
-    return ~in_arm & ((chances < edge) | (chances < _NO_CHANCE * in_arm.mean()))
+    def without_counterparts(self) -> np.ndarray:
+        """Which rows are unlike all of the arm's."""
+        edge = np.quantile(self.chances[self.rows], _EDGE_OF_ARM, method="lower")
+        return ~self.rows & (self.chances < max(edge, _NO_CHANCE * self.rows.mean()))
 
 
 def describe(
     estimand: str,
     target: np.ndarray,
-    weights: tuple[np.ndarray, np.ndarray],
-    arms: tuple[np.ndarray, np.ndarray],
-    lacking: tuple[np.ndarray, np.ndarray],
+    arms: Sequence[Arm],
     controls: Controls,
+    clusters: np.ndarray | None,
 ) -> dict[str, Any]:
-    """The details of an Estimate. Pairs are of the untreated and the treated.
+    """The details of an Estimate, from each row's share of the population.
 
-    `target` holds each row's share of the population, and `arms` the rows' weights before any
-    adjustment.
+    `arms` are the untreated and the treated.
     """
+    lacking = [arm.without_counterparts() & (target > 0) for arm in arms]
     shares = [float(target @ rows) for rows in lacking]
-    before, after = (_imbalance(controls, *pair) for pair in (arms, weights))
-    details: dict[str, Any] = {
-        "extras": {
-            "effective_untreated": _effective(weights[0]),
-            "effective_treated": _effective(weights[1]),
-            "imbalance_before": before,
-            "imbalance_after": after,
-            "without_counterparts": sum(shares),
-        }
+    after = [arm.rows * arm.weights_after for arm in arms]
+    extras = {
+        "effective_untreated": _effective(after[0]),
+        "effective_treated": _effective(after[1]),
+        "imbalance_before": _imbalance(controls, *(arm.rows * arm.weights_before for arm in arms)),
+        "imbalance_after": _imbalance(controls, *after),
+        "without_counterparts": float(target @ (lacking[0] | lacking[1])),
     }
-    side = int(np.argmax(shares))
-    fact = (
-        f"{shares[side]:.0%} of the {'rows' if estimand in ('ate', 'late') else 'treated rows'} "
-        f"are unlike any {('untreated', 'treated')[side]} row"
-    )
-    if shares[side] * np.count_nonzero(arms[side]) < _BEYOND_CHANCE:
-        return details
-    if shares[side] > _MOST_WITHOUT:
-        way_on = "; estimate att instead" * (estimand == "ate" and shares[0] <= _MOST_WITHOUT / 2)
-        details["unidentified"] = f"{estimand} is not identified: {fact}{way_on}"
-    elif shares[side] > _WORTH_A_WARNING:
-        details["warnings"] = (f"{fact}, so their part of {estimand} is extrapolated",)
-    return details
+    side, of_all = int(np.argmax(shares)), estimand in ("ate", "late")
+    names = ("untreated", "treated") if estimand != "late" else ("unassigned", "assigned")
+    whose = "rows" if of_all else "treated rows"
+    fact = f"{shares[side]:.0%} of the {whose} are unlike any {names[side]} row"
+    in_arm = arms[side].rows
+    by_chance = lacking[side].sum() * in_arm.mean() / (1 + shared_with_others(in_arm, clusters))
+    most = _MOST_WITHOUT if of_all else _MOST_TREATED_WITHOUT
+    if shares[side] > most and by_chance >= _FOR_A_REFUSAL:
+        treated = target * arms[1].rows
+        att_is_sound = treated @ lacking[0] <= _MOST_TREATED_WITHOUT * treated.sum()
+        way_on = "; estimate att instead" * (estimand == "ate" and bool(att_is_sound))
+        return {"extras": extras, "unidentified": f"{estimand} is not identified: {fact}{way_on}"}
+    if shares[side] > most or (shares[side] > _WORTH_A_WARNING and by_chance >= _FOR_A_WARNING):
+        warning = f"{fact}, so their part of {estimand} is extrapolated"
+        return {"extras": extras, "warnings": (warning,)}
+    return {"extras": extras}
 
 
 def _effective(weights: np.ndarray) -> float:

@@ -1,8 +1,8 @@
 """Effects that vary, averaged by augmented inverse-probability weighting (AIPW)."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,11 +15,44 @@ from dmlsweep.estimators.nuisance import Nuisance, NuisanceFit
 from dmlsweep.estimators.options import AVERAGES, CrossFitOptions
 from dmlsweep.estimators.views import View
 from dmlsweep.inference import moments
-from dmlsweep.inference.variance import Effect
+from dmlsweep.inference.variance import Effect, covariance
 from dmlsweep.learners.target import Target
 
 # Keeps a ratio of chances finite until it is capped.
 _LEAST_CHANCE = 1e-12
+
+Fits = Mapping[Any, NuisanceFit]
+
+
+class Errors(NamedTuple):
+    """An estimate's error from the outcome's noise is about Σ loadings · residuals."""
+
+    loadings: np.ndarray
+    residuals: np.ndarray
+    # The variance from doubt about the form of the outcome's mean.
+    between_models: float = 0.0
+
+
+class Outcome(Protocol):
+    """A column, and its predictions with a line for each arm."""
+
+    @property
+    def y(self) -> np.ndarray: ...
+
+    @property
+    def means(self) -> np.ndarray: ...
+
+    def errors_of(self, place: int, population: np.ndarray, loadings: np.ndarray) -> Errors:
+        """Of arm `place`'s effect on the `population`, with `loadings` on the residuals."""
+
+
+class _OutOfFold(NamedTuple):
+    y: np.ndarray
+    means: np.ndarray
+    arm: np.ndarray
+
+    def errors_of(self, place: int, population: np.ndarray, loadings: np.ndarray) -> Errors:
+        return Errors(loadings, self.y - self.means[self.arm, np.arange(len(self.y))])
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +65,12 @@ class Averaging:
     folds: Folds
     arm: np.ndarray
     chances: np.ndarray
+    # Unless `weight_cap` is given, a row's share of its arm's weight is at most rows^−power.
+    # A half is the rule of Ionides (2008).
+    cap_power: float = 0.5
 
-    def effect(
-        self, key: Key, place: int, rows: np.ndarray, y: np.ndarray, means: np.ndarray
-    ) -> Effect:
-        """Arm `place` against the baseline among `rows`. `means` predict `y` in each arm."""
+    def effect(self, key: Key, place: int, rows: np.ndarray, outcome: Outcome) -> Effect:
+        """Arm `place` against the baseline among `rows`."""
         data, among_treated = self.data, key.estimand in ("att", "sample-att")
         arms = self.arm == 0, self.arm == place
         if not all((arm & rows).any() for arm in arms):
@@ -44,33 +78,42 @@ class Averaging:
         target = arms[1] if among_treated else np.ones(data.n, bool)
         weights = rows * (1.0 if data.sample_weight is None else data.sample_weight)
         ratios = [self._ratios(k, place if among_treated else None, target) for k in (0, place)]
-        errors = y - means[self.arm, np.arange(data.n)]
-        corrections = (ratios[1] - ratios[0]) * errors
-        gains = target * (means[place] - means[0])
+        residuals = outcome.y - outcome.means[self.arm, np.arange(data.n)]
+        gains = outcome.means[place] - outcome.means[0]
 
         jackknife = self.options.variance == "jackknife"
         fold_weights = self.folds.cluster_weights(None if jackknife else data.clusters)
         blocks = self.folds.labels if self.options.pooling == "average" else None
         (shares,) = moments.loadings((weights * fold_weights)[None], target[None], blocks)
-        estimate = shares @ (gains + corrections)
+        population, loadings = shares * target, shares * (ratios[1] - ratios[0])
+        estimate = population @ gains + loadings @ residuals
+        errors = outcome.errors_of(place, population, loadings)
+        influence = errors.loadings * errors.residuals
         # The rows at hand are what they are, so only their outcomes' noise counts.
-        spread = 0 if key.estimand == "sample-att" else gains - estimate * target
-        influence = shares * (corrections + spread) / np.sqrt(fold_weights)
-        if data.clusters is not None and jackknife:
-            own = np.bincount(data.clusters, shares * target)[data.clusters]
-            influence *= np.sqrt(1 - 1 / (data.clusters.max() + 1)) / np.maximum(1 - own, 1e-9)
+        if key.estimand != "sample-att":
+            influence += population * (gains - estimate)
+        influence, left_out = influence / np.sqrt(fold_weights), None
+        if data.clusters is not None:
+            own = np.bincount(data.clusters, population)[data.clusters]
+            left_out = influence / np.maximum(1 - own, 1e-9)
+            if jackknife:
+                influence, left_out = left_out * np.sqrt(1 - 1 / (data.clusters.max() + 1)), None
 
-        lacking = [overlap.without_counterparts(self.chances[k], self.arm == k) for k in (0, place)]
         details = overlap.describe(
             key.estimand,
             weights * target / (weights @ target),
-            (weights * ratios[0], weights * ratios[1]),
-            (weights * arms[0], weights * arms[1]),
-            (lacking[0], lacking[1]),
+            [
+                overlap.Arm(self.arm == k, self.chances[k], weights, errors.loadings)
+                for k in (0, place)
+            ],
             self.view.for_treatment,
+            data.clusters,
         )
         details["propensities"] = self.chances[place]
-        return Effect(key, estimate, influence, shares * (ratios[1] - ratios[0]), details)
+        effect = Effect(key, estimate, influence, errors.loadings, details, left_out=left_out)
+        # As a factor, it carries over to ratios and to the tests between groups.
+        variance = covariance([effect], data.clusters).item()
+        return effect.scaled_error(np.sqrt(1 + errors.between_models / (variance or np.inf)))
 
     def _ratios(self, arm: int, standing_for: int | None, target: np.ndarray) -> np.ndarray:
         """How many of the target's rows each of the arm's stands for."""
@@ -79,83 +122,106 @@ class Averaging:
             return in_arm.astype(float)
         wanted = 1 if standing_for is None else self.chances[standing_for]
         ratios = in_arm * wanted / np.maximum(self.chances[arm], _LEAST_CHANCE)
-        rows = min(in_arm.sum(), target.sum())
-        return np.minimum(ratios, target.sum() * overlap.weight_cap(rows, self.options.weight_cap))
+        count = min(in_arm.sum(), target.sum())
+        return np.minimum(
+            ratios, target.sum() * (self.options.weight_cap or count**-self.cap_power)
+        )
 
 
-class _ByArm:
-    """The nuisances of some columns within each arm, and of the arms themselves."""
+def of_all_arms(chances: np.ndarray) -> np.ndarray:
+    """Chances that sum to one, from those of each arm, or of the second of two."""
+    if len(chances) == 1:
+        return np.vstack([1 - chances, chances])
+    return chances / np.maximum(chances.sum(axis=0), _LEAST_CHANCE)
 
-    def __init__(self, data: Data, view: View, options: CrossFitOptions, arm: np.ndarray) -> None:
+
+class ByArm(Protocol):
+    """Predicts the arms, and some columns within each arm."""
+
+    @property
+    def nuisances(self) -> Mapping[Any, Nuisance]: ...
+
+    def fitted(self, fits: Fits, folds: Folds) -> tuple[Averaging, dict[str, Outcome]]: ...
+
+
+# Takes each row's arm, the role of the arms, and the columns by their roles.
+Predictor = Callable[
+    [Data, View, CrossFitOptions, np.ndarray, str, Mapping[str, np.ndarray]], ByArm
+]
+
+
+class LearnedArms:
+    """By the method's learners, out of fold."""
+
+    def __init__(
+        self,
+        data: Data,
+        view: View,
+        options: CrossFitOptions,
+        arm: np.ndarray,
+        role: str,
+        columns: Mapping[str, np.ndarray],
+    ) -> None:
         self.data, self.view, self.options, self.arm = data, view, options, arm
-        self.count = int(arm.max()) + 1
-        self.nuisances: dict[Any, Nuisance] = {}
-
-    def _want_means(self, role: str, column: np.ndarray, arms: range) -> None:
-        controls = self.view.for_outcome if role == "outcome" else self.view.for_treatment
-        target, library = Target.standardised(column), self.options.libraries[role != "outcome"]
-        for k in arms:
-            self.nuisances[role, k] = Nuisance(role, target, controls, library, self.arm == k)
-
-    def _want_chances(self, role: str) -> None:
+        self.columns, self.arms = columns, range(arm.max() + 1)
         # Of two arms, one's chance gives the other's.
-        for k in range(self.count == 2, self.count):
-            target = Target.standardised((self.arm == k).astype(float))
-            library = self.options.libraries[1]
-            self.nuisances["chance", k] = Nuisance(role, target, self.view.for_treatment, library)
+        self.events = self.arms[len(self.arms) == 2 :]
+        self.nuisances: dict[Any, Nuisance] = {}
+        for k in self.events:
+            target, library = Target.standardised((arm == k).astype(float)), options.libraries[1]
+            self.nuisances["chance", k] = Nuisance(role, target, view.for_treatment, library)
+        for name, column in columns.items():
+            controls = view.for_outcome if name == "outcome" else view.for_treatment
+            target, library = Target.standardised(column), options.libraries[name != "outcome"]
+            for k in self.arms:
+                self.nuisances[name, k] = Nuisance(name, target, controls, library, arm == k)
 
-    def _means(self, role: str, fits: Mapping[Any, NuisanceFit]) -> np.ndarray:
-        """An arm that was not fitted cancels from the estimates that did not ask for it."""
-        return np.array([fits.get((role, k), fits[role, 0]).predictions for k in range(self.count)])
-
-    def _averaging(self, fits: Mapping[Any, NuisanceFit], folds: Folds) -> Averaging:
-        wanted = range(self.count == 2, self.count)
-        chances = np.clip([fits["chance", k].predictions for k in wanted], 0, 1)
-        if self.count == 2:
-            chances = np.vstack([1 - chances, chances])
-        else:
-            chances /= np.maximum(chances.sum(axis=0), _LEAST_CHANCE)
-        return Averaging(self.data, self.view, self.options, folds, self.arm, chances)
+    def fitted(self, fits: Fits, folds: Folds) -> tuple[Averaging, dict[str, Outcome]]:
+        chances = of_all_arms(np.clip([fits["chance", k].predictions for k in self.events], 0, 1))
+        return Averaging(self.data, self.view, self.options, folds, self.arm, chances), {
+            name: _OutOfFold(y, np.array([fits[name, k].predictions for k in self.arms]), self.arm)
+            for name, y in self.columns.items()
+        }
 
 
-class Interactive(_ByArm):
+class Interactive:
     """`ate`, `att` and `sample-att`: of each arm, against the baseline."""
 
-    def __init__(self, data: Data, view: View, options: CrossFitOptions) -> None:
-        super().__init__(data, view, options, contrasts.arm_codes(data))
+    def __init__(
+        self, data: Data, view: View, options: CrossFitOptions, predictor: Predictor = LearnedArms
+    ) -> None:
+        arm, columns = contrasts.arm_codes(data), {"outcome": data.y}
+        self.data, self.by_arm = data, predictor(data, view, options, arm, "treatment", columns)
         self.estimands = [name for name in options.estimands if name in AVERAGES]
-        # The propensity comes first, so that its seed is the same for every estimand.
-        self._want_chances("treatment")
-        self._want_means("outcome", data.y, range(self.count))
+        self.nuisances = self.by_arm.nuisances
 
-    def effects(self, fits: Mapping[Any, NuisanceFit], folds: Folds) -> list[Effect]:
-        averaging, means = self._averaging(fits, folds), self._means("outcome", fits)
+    def effects(self, fits: Fits, folds: Folds) -> list[Effect]:
+        averaging, outcomes = self.by_arm.fitted(fits, folds)
         return [
-            averaging.effect(Key("aipw", estimand, arm, group), place, rows, self.data.y, means)
+            averaging.effect(Key("aipw", estimand, arm, group), place, rows, outcomes["outcome"])
             for estimand in self.estimands
             for group, rows in contrasts.populations(self.data).items()
             for place, arm in enumerate(contrasts.arm_names(self.data), 1)
         ]
 
 
-class Compliers(_ByArm):
+class Compliers:
     """`late`: a binary instrument's average effect on Y, over its average effect on D."""
 
-    def __init__(self, data: Data, view: View, options: CrossFitOptions) -> None:
-        assigned = contrasts.as_assigned(data)
-        super().__init__(data, view, options, contrasts.arm_codes(assigned))
-        self.columns = {"outcome": data.y, "treatment": contrasts.arm_codes(data).astype(float)}
-        self._want_chances("instrument")
-        for role, column in self.columns.items():
-            self._want_means(role, column, range(2))
+    def __init__(
+        self, data: Data, view: View, options: CrossFitOptions, predictor: Predictor = LearnedArms
+    ) -> None:
+        arm = contrasts.arm_codes(contrasts.as_assigned(data))
+        columns = {"outcome": data.y, "treatment": contrasts.arm_codes(data).astype(float)}
+        self.data, self.by_arm = data, predictor(data, view, options, arm, "instrument", columns)
+        self.nuisances = self.by_arm.nuisances
 
-    def effects(self, fits: Mapping[Any, NuisanceFit], folds: Folds) -> list[Effect]:
-        averaging, effects = self._averaging(fits, folds), []
+    def effects(self, fits: Fits, folds: Folds) -> list[Effect]:
+        (averaging, outcomes), effects = self.by_arm.fitted(fits, folds), []
         for group, rows in contrasts.populations(self.data).items():
             key = Key("aipw", "late", None, group)
             on_outcome, on_treatment = (
-                averaging.effect(key, 1, rows, column, self._means(role, fits))
-                for role, column in self.columns.items()
+                averaging.effect(key, 1, rows, o) for o in outcomes.values()
             )
             effects.append(on_outcome.over(on_treatment))
         return effects

@@ -1,0 +1,112 @@
+"""The averages of dsl-plus: splines for the chances and the outcome, searched on all rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from dmlsweep.core.data import Data
+from dmlsweep.estimators import contrasts, search
+from dmlsweep.estimators.folds import Folds
+from dmlsweep.estimators.models.interactive import Averaging, Fits, Outcome, of_all_arms
+from dmlsweep.estimators.models.surface import Regressors, Surface
+from dmlsweep.estimators.nuisance import Nuisance
+from dmlsweep.estimators.options import CrossFitOptions
+from dmlsweep.estimators.views import View
+from dmlsweep.learners.splines.ensemble import Search, screened
+from dmlsweep.learners.splines.grid import Grid, Term, dummy
+from dmlsweep.learners.target import Target
+
+# Each arm in each group has a term, and each regression up to this many columns as they are.
+_MOST_CELLS, _MOST_LINEAR = 500, 600
+# The shares of the outcome's factors that are expected on any control, on those that the chances
+# use, on the chances themselves, and on the arms.
+_ON_ANY, _ON_CONFOUNDERS, _ON_CHANCES, _ON_ARMS = 0.5, 0.25, 0.05, 0.2
+# Prior variances of slopes, in units of the noise's: of all controls together, of all the
+# chances' terms together, of a chance within an arm, and of a group's own level in an arm.
+_OF_CONTROLS, _OF_CONFOUNDERS, _OF_CHANCE, _OF_CELL = 1.0, 0.2, 0.01, 100.0
+# The regression makes up for what a cap takes, so the cap can be tighter than that of plain AIPW.
+_CAP_POWER = 0.75
+
+
+def applies(data: Data, options: CrossFitOptions) -> bool:
+    """Not if the user chose or tuned the learners, which then serve as they are."""
+    usual = all(library == search.LIBRARY for library in options.libraries)
+    as_preset = (options.settings, options.stacking) == ("tuned", "short")
+    cells = len(contrasts.group_rows(data)) * (len(contrasts.arm_names(data)) + 1)
+    return options.search and usual and as_preset and cells <= _MOST_CELLS
+
+
+class SearchedArms:
+    """The chances of the arms, and each column's mean in each arm, with no learner's help."""
+
+    def __init__(
+        self,
+        data: Data,
+        view: View,
+        options: CrossFitOptions,
+        arm: np.ndarray,
+        role: str,
+        columns: Mapping[str, np.ndarray],
+    ) -> None:
+        self.data, self.view, self.options, self.arm = data, view, options, arm
+        self.nuisances: dict[str, Nuisance] = {}
+        self.targets = {name: Target.standardised(column) for name, column in columns.items()}
+        self.dummies = arm == np.arange(arm.max() + 1)[:, None]
+        # Of two arms, one's chance gives the other's.
+        self.events = self.dummies[int(len(self.dummies) == 2) :]
+        controls, given = view.for_outcome, data.sample_weight
+        # Rounding removes the last trace of the weights' unit, which could tip a draw.
+        scaled = np.ones(data.n) if given is None else (given / given.mean()).astype(np.float32)
+        self.weights = scaled.astype(float)
+        values = [target.values for target in self.targets.values()]
+        self.grid = Grid.of(controls.columns[screened(controls, [*values, *self.events * 1.0])])
+
+    def fitted(self, fits: Fits, folds: Folds) -> tuple[Averaging, dict[str, Outcome]]:
+        data, grid, rng = self.data, self.grid, np.random.default_rng(folds.seed)
+        # A screened column had all the others for rivals.
+        shares = np.full(grid.p, 1 / self.view.for_outcome.p)
+        among_controls = Search(grid, shares, self.weights, data.clusters)
+        found = [among_controls.chances(event, rng) for event in self.events]
+        chances = np.array([own for own, _ in found])
+        confounders = list(dict.fromkeys(term for _, terms in found for term in terms))
+        search, fixed, shared = self._for_outcomes(among_controls, chances, confounders)
+        outcomes: dict[str, Outcome] = {
+            name: Surface(
+                target, search.means(target.values, fixed, self.arm, rng), shared, folds.labels
+            )
+            for name, target in self.targets.items()
+        }
+        chances = of_all_arms(chances)
+        averaging = Averaging(data, self.view, self.options, folds, self.arm, chances, _CAP_POWER)
+        return averaging, outcomes
+
+    def _for_outcomes(
+        self, search: Search, chances: np.ndarray, confounders: list[Term]
+    ) -> tuple[Search, list[Term], Regressors]:
+        """The chances, groups and arms join the columns. The arms are the fixed terms."""
+        controls, groups = self.view.for_outcome, contrasts.group_dummies(self.data).T
+        centred = chances - chances.mean(axis=1, keepdims=True)
+        grid = search.grid.extended(np.vstack([centred, groups, self.dummies[1:]]))
+        starts = np.cumsum([search.grid.p, len(chances), len(groups), len(self.dummies) - 1])
+        of_chances, of_groups, of_arms = (range(*starts[k : k + 2]) for k in range(3))
+        fixed: list[Term] = [(), *((dummy(column),) for column in of_arms)]
+
+        shares = np.r_[_ON_ANY * search.shares, np.zeros(grid.p - search.grid.p)]
+        used = sorted({factor.column for term in confounders for factor in term})
+        for columns, share in (
+            (used, _ON_CONFOUNDERS),
+            ([*of_chances, *of_groups], _ON_CHANCES),
+            (list(of_arms), _ON_ARMS),
+        ):
+            shares[columns] += share / max(len(columns), 1)
+
+        terms = dict.fromkeys(confounders, _OF_CONFOUNDERS / max(len(confounders), 1))
+        own_chances = zip(of_chances, fixed[-len(chances) :], strict=True)
+        for column, arm in own_chances:
+            line = grid.central_line(column)
+            terms |= {(line,): _OF_CHANCE, (line, *arm): _OF_CHANCE}
+        terms |= {(dummy(column), *arm): _OF_CELL for column in of_groups for arm in fixed}
+        linear = controls.columns if controls.p <= _MOST_LINEAR else search.grid.columns
+        shared = Regressors(grid, self.arm, self.weights, linear, _OF_CONTROLS / controls.p, terms)
+        return replace(search, grid=grid, shares=shares), fixed, shared

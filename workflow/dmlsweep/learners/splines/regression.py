@@ -1,0 +1,130 @@
+"""A ridge regression on terms that come and go, with its inverse Gram matrix kept up to date."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dmlsweep.core.logistic import expit
+from dmlsweep.learners.splines.grid import Grid, Term
+from dmlsweep.learners.splines.scores import LEAST_PENALTY
+
+_MOST_TERMS, _ROWS_PER_TERM = 160, 4
+# A larger error, in root mean squares, counts as this large, so that no outlier earns a term.
+_LARGEST_ERROR = 4.0
+# The first two keep a logistic fit finite where it separates. The last is for an exact fit.
+_LEAST_VARIANCE, _FIXED_LOGISTIC_PENALTY, _LEAST_NOISE = 0.01, 0.01, 1e-6
+# Slopes are Student's t with these degrees of freedom. Their common variance is learned, but stays
+# above this share of the noise, as a swarm of negligible terms would crowd out real ones.
+_SLOPE_FREEDOM, _LEAST_SLOPE_VARIANCE = 3, 0.25
+
+
+class Draw(NamedTuple):
+    terms: list[Term]
+    slopes: np.ndarray
+    # The variance of the noise over that of each slope's prior.
+    penalties: np.ndarray
+
+
+class Regression:
+    """The `fixed` terms stay. A logistic fit is least squares on its working response.
+
+    All lines, the response's too, are scaled by the roots of the rows' weights.
+    """
+
+    def __init__(
+        self, grid: Grid, target: np.ndarray, weights: np.ndarray, fixed: list[Term], logistic: bool
+    ) -> None:
+        self.grid, self.target, self.sample_weights, self.logistic = grid, target, weights, logistic
+        self.fixed, self.capacity = (
+            len(fixed),
+            len(fixed) + min(_MOST_TERMS, grid.n // _ROWS_PER_TERM),
+        )
+        # A term that left leaves its slot to the next.
+        self.slots: list[Term | None] = list(fixed)
+        self.basis = np.zeros((grid.n, self.capacity), np.float32)
+        self.slopes, self.penalties = np.zeros((2, self.capacity))
+        self.inverse = np.zeros((self.capacity, self.capacity))
+        self.noise = self.slope_variance = 1.0
+        self._residual: np.ndarray | None = None
+        lines = np.array([grid.rounded(term) for term in fixed])
+        self._solve(lines, np.zeros(grid.n) if logistic else target, np.zeros(0))
+        self.slope_variance = self.first_variance = self.noise * (1 if logistic else 0.25)
+
+    @property
+    def free(self) -> list[int]:
+        return [m for m in range(self.fixed, len(self.slots)) if self.slots[m] is not None]
+
+    def term(self, slot: int) -> Term:
+        return self.slots[slot] or ()
+
+    @property
+    def residual(self) -> np.ndarray:
+        if self._residual is None:
+            width = len(self.slots)
+            fitted = self.basis[:, :width] @ self.slopes[:width].astype(np.float32)
+            self._residual = self.response - fitted
+        return self._residual
+
+    def add(self, term: Term, line: np.ndarray, solved: np.ndarray, scores: np.ndarray) -> None:
+        """`solved` are the line's slopes on the others, and `scores` end those of exact_scores."""
+        product, beyond, penalty = scores
+        if None not in self.slots:
+            self.slots.append(None)
+            solved = np.append(solved, 0.0)
+        slot, width = self.slots.index(None), len(self.slots)
+        self.slots[slot], self.basis[:, slot], self.penalties[slot] = term, line, penalty
+        solved[slot] = -1
+        self.inverse[:width, :width] += solved[:, None] * (solved / beyond)
+        self.slopes[:width] -= solved * (product / beyond)
+        self._residual = None
+
+    def remove(self, slot: int) -> None:
+        width = len(self.slots)
+        line = self.inverse[slot, :width].copy()
+        self.slopes[:width] -= line * (self.slopes[slot] / line[slot])
+        self.inverse[:width, :width] -= line[:, None] * (line / line[slot])
+        self.inverse[slot] = self.inverse[:, slot] = self.slopes[slot] = 0
+        self.slots[slot] = self._residual = None
+
+    def refit(self) -> Draw:
+        """Learn the variances and the rows' weights again, and shed the updates' rounding."""
+        kept = [*range(self.fixed), *self.free]
+        terms = [self.term(slot) for slot in kept]
+        lines, slopes = np.array([self.grid.rounded(term) for term in terms]), self.slopes[kept]
+        free = lines[self.fixed :]
+        sizes = np.square(free) @ self.weights / ((free != 0) @ self.weights)
+        squares = (slopes**2 + self.noise * self.inverse.diagonal()[kept])[self.fixed :] * sizes
+        own = (_SLOPE_FREEDOM * self.slope_variance + squares) / (_SLOPE_FREEDOM + 1)
+        total = 2 * self.first_variance + self.slope_variance * (squares / own).sum()
+        self.slope_variance = max(total / (2 + len(own)), _LEAST_SLOPE_VARIANCE * self.noise)
+        self.slots = list(terms)
+        self._solve(lines, slopes @ lines, self.noise * sizes / own)
+        return Draw(terms, self.slopes[: len(kept)].copy(), self.penalties[: len(kept)].copy())
+
+    def _solve(self, lines: np.ndarray, fitted: np.ndarray, penalties: np.ndarray) -> None:
+        response, self.weights = self._working(fitted)
+        self.root, width = np.sqrt(self.weights), len(lines)
+        self.response = response * self.root
+        self.basis[:, :width] = (lines * self.root).T
+        basis = self.basis[:, :width].astype(float)
+        gram = basis.T @ basis
+        self.penalties[: self.fixed] = _FIXED_LOGISTIC_PENALTY if self.logistic else LEAST_PENALTY
+        self.penalties[self.fixed : width] = (
+            penalties + LEAST_PENALTY * gram.diagonal()[self.fixed :]
+        )
+        self.inverse[:] = self.slopes[:] = 0
+        self.inverse[:width, :width] = np.linalg.inv(gram + np.diag(self.penalties[:width]))
+        self.slopes[:width] = self.inverse[:width, :width] @ (self.response @ basis)
+        self._residual = residual = self.response - basis @ self.slopes[:width]
+        if not self.logistic:
+            self.noise = max(residual @ residual / max(self.grid.n - width, 1), _LEAST_NOISE)
+
+    def _working(self, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The response and the rows' weights for least squares near the present fit."""
+        if self.logistic:
+            chance = expit(fitted)
+            variance = np.maximum(chance * (1 - chance), _LEAST_VARIANCE)
+            return fitted + (self.target - chance) / variance, variance * self.sample_weights
+        errors = self.target - fitted
+        reach = _LARGEST_ERROR * np.sqrt(errors @ errors / len(errors))
+        return fitted + errors.clip(-reach, reach), self.sample_weights
