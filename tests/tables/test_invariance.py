@@ -13,7 +13,7 @@ METHODS = {
     "dml-rf": {"trees": 30},
     "dsl": {"trees": 30},
     "selected-dsl": {"trees": 30},
-    "dsl-plus": {"trees": 30},
+    "dsl-plus": {},
 }
 
 

@@ -15,6 +15,8 @@ from dmlsweep.tables.labels import VALUE_LABELS
 from dmlsweep.tables.missing import without_codes
 from dmlsweep.tables.roles import Finder, Roles, row_names
 
+_WIDE = 2000
+
 
 def from_frame(
     frame: pd.DataFrame,
@@ -101,6 +103,9 @@ def _tidied(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, Any]]:
     if len(frame) == 0:
         raise InputError("the table has no rows of data")
     about = frame.attrs
+    if frame.shape[1] > _WIDE:
+        # A copy joins the columns of one type, so that later steps take them all at once.
+        frame = frame.copy()
     frame = frame.set_axis([tidy(name) for name in frame.columns.tolist()], axis="columns")
     # pandas would copy them at every step.
     frame.attrs = {}
