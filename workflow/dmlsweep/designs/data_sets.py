@@ -89,7 +89,7 @@ class _Stacked:
             raise InputError("it must be a folder or a .parquet file")
         self.file = ds.dataset(path, format="parquet")
         names = self.file.schema.names
-        shared = [name for name in listed if name in names and name not in _LEVELS]
+        shared = [n for n in listed if n in names and n not in _LEVELS and not _estimand(n)]
         self.id = [name.strip() for name in id.split(",")] if id else shared
         if not self.id:
             raise InputError("say which columns tell its data sets apart, as in `id: run`")

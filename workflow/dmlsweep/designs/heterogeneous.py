@@ -18,7 +18,7 @@ from dmlsweep.designs.base import (
 )
 
 _CORRELATION = 0.5
-# The nodes on each axis of the truths' integrals, which they give to about 1e-7.
+# The nodes on each axis of the truths' integrals, which they give to about 1e-9.
 _NODES = np.linspace(-6.4, 6.4, 81)
 
 
