@@ -109,4 +109,6 @@ def test_a_store_from_each_release_opens_and_resumes(tmp_path, released):
     assert not project.described()["partial"]
     assert saved < {estimate for estimate, _ in numbers.values()}
     # The store was written on another machine, whose last bits may differ.
-    assert numbers == {key: pytest.approx(pair, rel=1e-5) for key, pair in fresh.items()}
+    assert numbers.keys() == fresh.keys()
+    stored, expected = (np.array([each[key] for key in fresh], float) for each in (numbers, fresh))
+    np.testing.assert_allclose(stored, expected, rtol=1e-5)

@@ -47,6 +47,7 @@ def disturb():
         return
     about = {
         "pid": os.getpid(),
+        "supervisor": os.getppid(),
         "job": os.environ.get("SLURM_JOB_ID"),
         "node": os.environ.get("SLURMD_NODENAME"),
         "threads": parallel._threads.get(),

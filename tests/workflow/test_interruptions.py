@@ -9,11 +9,11 @@ from sweep_project import has_ended, wait_for
 def start_held(project):
     project.hold()
     run = project.start_tables()
-    return run, project.held_workers()[0]["pid"]
+    return run, project.held_workers()[0]
 
 
 def resume(project, worker, at_least, redone):
-    wait_for(lambda: has_ended(worker))
+    wait_for(lambda: has_ended(worker["pid"]) and has_ended(worker["supervisor"]))
     saved = project.saved()
     assert at_least <= len(saved) < 8
     project.release()
@@ -22,6 +22,8 @@ def resume(project, worker, at_least, redone):
 
 
 def test_ctrl_c_loses_no_finished_replication(project):
+    # With two jobs, they are forks of a server.
+    project.edit(replications=16, shard_size=8)
     run, worker = start_held(project)
     run.signal_group(signal.SIGINT)
     run.finish(succeeds=False)
@@ -36,6 +38,7 @@ def test_kill_of_the_process_group(project):
 
 
 def test_a_hanging_replication_ends_once_snakemake_alone_is_killed(project):
+    project.edit(replications=16, shard_size=8)
     run, worker = start_held(project)
     os.kill(run.process.pid, signal.SIGKILL)
     run.finish(succeeds=False)

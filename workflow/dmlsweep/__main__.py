@@ -1,3 +1,10 @@
-from dmlsweep.cli import main
+import sys
 
-raise SystemExit(main())
+from dmlsweep.sweep.fork_client import delegate
+
+status = delegate(sys.argv[1:])
+if status is None:
+    from dmlsweep.cli import main
+
+    status = main()
+raise SystemExit(status)

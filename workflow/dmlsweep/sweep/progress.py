@@ -50,7 +50,8 @@ class Progress:
         self._unsaved += outcome.rows
         self._done += 1
         if outcome.lost:
-            print(f"{self._cell.folder}: replication {outcome.replication} failed. {outcome.trace}")
+            failure = f"replication {outcome.replication} failed. {outcome.trace}"
+            print(f"{self._cell.folder}: {failure}", flush=True)
         # The next replication will take about as long as this one.
         self.save_if_due(ahead=outcome.rows[0]["wall_seconds"])
         if (now := time.monotonic()) - self._shown_at >= _LONGEST_UNSAVED_SECONDS:
