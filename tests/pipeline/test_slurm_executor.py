@@ -149,6 +149,14 @@ def test_a_job_that_is_never_listed_is_judged_by_its_files(cluster):
     assert cluster.ended[working] == "done"
 
 
+def test_a_new_job_is_not_given_up_while_the_queue_cannot_be_seen(cluster):
+    cluster.submit()
+    cluster.queue = None
+    for _ in range(3):
+        cluster.poll(after=3600)
+    assert not cluster.ended
+
+
 @pytest.mark.parametrize(
     ("state", "log", "lacked"),
     [

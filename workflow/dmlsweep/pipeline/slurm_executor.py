@@ -211,7 +211,7 @@ class Executor(plugin.Executor):
                         )
                     return None
             gone = gone or source is watch.listed_by
-        return self._state_from_files(info, watch, gone, answered=bool(listings))
+        return self._state_from_files(info, watch, gone, answered=slurm.in_queue in listings)
 
     def _state_from_files(self, info: Any, watch: _Watch, gone: bool, answered: bool) -> str | None:
         outputs = [_stamp(path) for path in info.job.output]
@@ -225,6 +225,8 @@ class Executor(plugin.Executor):
         patience = UNLISTED_SECONDS * 2 ** (info.job.attempt - 1)
         if gone or (not watch.listed_by and time.monotonic() - watch.still_since > patience):
             slurm.cancel(self.run_uuid, [info.external_jobid])
+            # Should it turn up after all, it is a stray.
+            self._submitted.discard(info.external_jobid)
             return _FORGOTTEN
         return None
 
