@@ -7,6 +7,7 @@ import pytest
 from dmlsweep.errors import InputError
 from dmlsweep.sweep import failures, provenance, worker
 from dmlsweep.sweep.plan import Plan
+from dmlsweep.sweep.progress import Progress
 
 READS = """
     def fit(data, rng):
@@ -188,6 +189,22 @@ def test_a_job_checks_an_upgrade_that_came_after_the_plan(project, install):
     with pytest.raises(InputError, match="cannot be reproduced"):
         worker.run_shard(plan.jobs[0].output, 12, 1)
     assert len(project.saved()) == 8
+
+
+def test_an_upgrade_within_a_job_ends_it(project, install, monkeypatch):
+    project.edit(seed=8)
+    project.edit_probe("    fits += 1", "    fits += 1\n    assert fits < 3 or os._exit(1)")
+    add = Progress.add
+
+    def add_and_upgrade(self, outcome):
+        add(self, outcome)
+        if outcome.lost:
+            install("2.0", 2)
+
+    monkeypatch.setattr(Progress, "add", add_and_upgrade)
+    with pytest.raises(InputError, match="scaling has changed"):
+        project.run_here()
+    assert len(project.saved() - {None}) == 2
 
 
 def test_a_built_in_cell_is_checked_when_it_grows(project, monkeypatch):

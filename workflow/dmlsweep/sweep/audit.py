@@ -132,7 +132,9 @@ def _difference(stored: Iterable[Row], fresh: Iterable[Row]) -> str | None:
     for key, old in before.items():
         for name in _COMPARED:
             was, now = old[name], after[key].get(name)
-            same = was == now if None in (was, now) else math.isclose(was, now, rel_tol=TOLERANCE)
-            if not same:
+            close = (
+                was is not None and now is not None and math.isclose(was, now, rel_tol=TOLERANCE)
+            )
+            if not close and was != now:
                 return f"now has the {name} {now} in place of {was}"
     return None

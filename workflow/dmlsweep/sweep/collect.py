@@ -66,6 +66,12 @@ def collect(results: Path, description: Mapping[str, Any]) -> dict[str, Any]:
                 store = CellStore.of(results, cell["folder"], terms_of(description, cell))
                 held = store.held(range(counts[cell["folder"]]))
                 shards[cell["folder"]] = [shard.checksum for shard in held.shards]
+                if held.gaps and any(file.outdated for file in held.others):
+                    print(
+                        f"Warning: a file that {cell['estimator']} on {cell['scenario']} reads has"
+                        " changed, so some results are left out; run snakemake again.",
+                        file=sys.stderr,
+                    )
                 rows = held._replace(span=range(cell["planned"])).rows
                 table = with_intervals(rows, description["level"]).table
                 for batch in table.select(_SPOOLED.names).combine_chunks().to_batches():

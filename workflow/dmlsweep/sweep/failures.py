@@ -70,6 +70,8 @@ def redraw(results: Path, folder: str, index: int) -> Data:
 def forget(study: Study) -> int:
     """Make the study's failed replications missing again, and return their number."""
     with guard.sole_sweep():
+        # Rows of format 1 must be checked before any is written anew.
+        study.check_stored()
         return sum(
             study.store(entry).forget_failures(entry.cell, range(entry.planned))
             for entry in study.entries

@@ -46,7 +46,10 @@ class Progress:
                     raise _edited(path)
             for path in outcome.seen.withdrawn:
                 self._inputs.pop(path, None)
-            self._versions |= outcome.seen.versions
+            # The process that follows a crash imports everything again.
+            for package, number in outcome.seen.versions.items():
+                if self._versions.setdefault(package, number) != number:
+                    raise _edited(package)
         self._unsaved += outcome.rows
         self._done += 1
         if outcome.lost:
@@ -82,8 +85,8 @@ class Progress:
             raise _edited(path)
 
 
-def _edited(path: str) -> InputError:
-    return InputError(f"{path} has changed during the sweep; run snakemake again")
+def _edited(name: str) -> InputError:
+    return InputError(f"{name} has changed during the sweep; run snakemake again")
 
 
 class Overdue:

@@ -143,7 +143,7 @@ class CellStore:
         folder = self.folder.absolute()
         given = {each.name: record[each.name] for each in fields(Cell) if each.name in record}
         files = {key: str(folder / copy) for key, copy in record["files"].items()}
-        cell = Cell(**given | {"files": files})
+        cell = replace(Cell(**given), files=files)
         level, limit = record.get("level", DEFAULT_LEVEL), record.get("timeout_seconds")
         store = CellStore(folder, Terms(level, limit, cell.plugin_folders))
         return cell, store, record.get("expected_seconds", 0)

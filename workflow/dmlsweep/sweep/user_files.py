@@ -81,7 +81,7 @@ class UserFiles:
 
     def depends(self, names: Iterable[str]) -> dict[str, str]:
         """The hash of each of these files, and of those within these folders, by its path."""
-        hashes = {}
+        hashes: dict[str, str] = {}
         for name in names:
             path = self.locate(name, or_folder=True)
             files = list(islice(_files_within(path), MAX_DEPENDS + 1)) if path.is_dir() else [path]

@@ -10,6 +10,7 @@ from pathlib import Path
 from dmlsweep.errors import InputError
 from dmlsweep.sweep import audit, runner
 from dmlsweep.sweep.cell import Cell, code_revisions
+from dmlsweep.sweep.file_format import FORMAT
 from dmlsweep.sweep.isolation import Running
 from dmlsweep.sweep.progress import Overdue, Progress
 from dmlsweep.sweep.rows import combine, durations
@@ -75,7 +76,10 @@ def run_shard(shard: Path, planned: int, threads: int) -> None:
 
 def _frozen(folder: Path) -> tuple[Cell, CellStore, float]:
     cell, store, expected_seconds = CellStore(folder).frozen()
-    if cell.revisions != code_revisions(cell.drawable, cell.estimator):
+    planned_by_this_release = (store.record() or {}).get("format") == FORMAT
+    if not planned_by_this_release or cell.revisions != code_revisions(
+        cell.drawable, cell.estimator
+    ):
         raise InputError(
             f"dmlsweep has changed since {folder.name} was planned; run snakemake again"
         )
