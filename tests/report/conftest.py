@@ -129,7 +129,9 @@ def without_figures(monkeypatch):
 def without_rendering(monkeypatch):
     """Building a figure finds what depends on the data; rendering it only takes time."""
     built = []
-    monkeypatch.setattr(figures, "render", lambda figure: built.append(figure) or (b"png", b"pdf"))
+    monkeypatch.setattr(
+        figures, "render", lambda figure, _: built.append(figure) or (b"png", b"pdf")
+    )
     return built
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from dmlsweep.report.figures import catalogue, kinds
+from dmlsweep.report.figures import catalogue, kinds, palette
 from dmlsweep.report.figures.style import Looks
 from dmlsweep.report.files import safe_names
 
@@ -113,6 +113,15 @@ def test_a_large_study_draws_a_few_figures_of_every_kind():
     assert {plot.kind for plot in drawn} == set(kinds.KINDS)
     assert 5 * len(drawn) <= kinds.PANELS_IF_LARGE
     assert len(drawn) + omitted.total() == len(many)
+
+
+def test_the_palette_keeps_common_colours_exactly_and_rare_ones_nearly():
+    pixels = np.full((200, 256, 4), 255, np.uint8)
+    pixels[:50, :, :3], pixels[50:70, :, :3] = (252, 243, 222), (235, 235, 235)
+    pixels[100, :, :3], pixels[101, :, 0] = np.arange(256)[:, None], np.arange(256)
+    error = np.abs(np.asarray(palette.indexed(pixels).convert("RGBA"), int) - pixels)
+    assert not error[:100].any()
+    assert 0 < error.max() <= 32
 
 
 def test_file_names_are_plain_and_distinct():

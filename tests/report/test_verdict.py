@@ -110,8 +110,10 @@ def test_the_advice_names_where_it_fails(analyse):
         return cell(0.4 * NOISE + bias + 2 * (name == "b"), se=se)
 
     analysis = analyse(grids=[{"design": "d", "p": [1, 2, 3, 4]}], estimators="ab", draw=draw)
-    assert headline(analysis)[-1] == (
-        "Do not rely on a in 2 scenarios: p=3 (coverage 68%); p=2 (bias -0.12, 23% of the effect)."
+    assert "largest bias of a is -0.12, 23% of the effect, at p=2." in headline(analysis)[-1]
+    assert headline(analysis)[-2] == (
+        "The advice to use a fails in 2 scenarios: "
+        "p=3 (coverage 68%); p=2 (bias -0.12, 23% of the effect)."
     )
 
 

@@ -52,6 +52,13 @@ def test_a_figure_holds_the_measure_at_the_parameters_own_values(folder):
     np.testing.assert_allclose(curves(made.axes[1])[f"{LABEL} k=1"], expected)
 
 
+def test_all_panels_of_a_measure_put_a_value_at_the_same_height(folder):
+    first, second = figure(folder, "rmse", "n").axes
+    assert first.get_yscale() == "log"
+    heights = [axes.transData.transform([100, 5])[1] for axes in (first, second)]
+    assert heights[0] == pytest.approx(heights[1])
+
+
 def test_against_an_option_its_variants_join_and_rivals_are_level(folder):
     made = figure(str(folder), ["bias", "steps"], "k", where={"n": 10, "p": 0})
     bias, steps = map(curves, made.axes)

@@ -79,11 +79,16 @@ def by_estimator(ranked: pd.DataFrame) -> pd.DataFrame:
     return table.iloc[order.argsort(kind="stable")]
 
 
-def failings(ranked: pd.DataFrame) -> pd.DataFrame:
-    """The cells in which the advised estimator does badly, the worst first."""
+def _advised(ranked: pd.DataFrame) -> pd.DataFrame:
+    """The cells of the estimator that is advised for their estimand."""
     tally = by_estimator(ranked)
     advised = tally[tally["sound"] > 0].drop_duplicates("estimand")
-    cells = ranked.merge(advised[["estimand", "series"]])
+    return ranked.merge(advised[["estimand", "series"]])
+
+
+def failings(ranked: pd.DataFrame) -> pd.DataFrame:
+    """The cells in which the advised estimator does badly, the worst first."""
+    cells = _advised(ranked)
     leaders = {cell.contest: cell for cell in ranked[ranked["standing"] == BEST].itertuples()}
     faults = [list(_faults(cell, leaders.get(cell.contest))) for cell in cells.itertuples()]
     cells = cells.assign(
@@ -92,6 +97,10 @@ def failings(ranked: pd.DataFrame) -> pd.DataFrame:
         size=-(cells["bias"] / cells["theta"].where(cells["theta"] != 0, cells["sd"])).abs(),
     )
     return cells[cells["fault"] != ""].sort_values(["sound", "size"], kind="stable")
+
+
+def _clearly_biased(cell: Any) -> bool:
+    return bool(abs(cell.bias) > stdtrit(cell.replications - 1, 0.975) * cell.bias_mcse)
 
 
 def _faults(cell: Any, leader: Any) -> Iterator[str]:
@@ -105,7 +114,7 @@ def _faults(cell: Any, leader: Any) -> Iterator[str]:
     if cell.standing == WIDE:
         yield f"{cell.unbounded:.0%} of its intervals are unbounded" if cell.unbounded else WIDE
     size = abs(cell.bias)
-    if size > stdtrit(cell.replications - 1, 0.975) * cell.bias_mcse:
+    if _clearly_biased(cell):
         if 0 < SHARE_OF_EFFECT * abs(cell.theta) <= size >= NEGLIGIBLE_SDS * cell.sd:
             yield f"bias {cell.bias:.2g}, {size / abs(cell.theta):.0%} of the effect"
         elif size >= LARGE_SDS * cell.sd > 0:
@@ -121,6 +130,7 @@ def headline(ranked: pd.DataFrame, titles: Mapping[str, str]) -> dict[str, list[
         str(estimand): [
             *_recommendation(cells),
             *_warning(failed[failed["estimand"] == estimand], titles, _unit(cells)),
+            *_largest_bias(cells, titles),
             *_without_intervals(cells),
         ]
         for estimand, cells in ranked.groupby("estimand", sort=False)
@@ -183,13 +193,27 @@ def _warning(failed: pd.DataFrame, titles: Mapping[str, str], unit: str) -> Iter
     if failed.empty:
         return
     named = [
-        f"{titles[cell.scenario]}{cell.target.removeprefix(cell.estimand)} ({cell.fault})"
-        for cell in failed.head(MOST_NAMED).itertuples()
+        f"{_place(cell, titles)} ({cell.fault})" for cell in failed.head(MOST_NAMED).itertuples()
     ]
     if rest := len(failed) - len(named):
         named.append(f"and {rest} more, which a table below lists")
     count = f"{len(failed)} {unit}{'s' * (len(failed) > 1)}"
-    yield f"Do not rely on {failed['series'].iloc[0]} in {count}: {'; '.join(named)}."
+    yield f"The advice to use {failed['series'].iloc[0]} fails in {count}: {'; '.join(named)}."
+
+
+def _place(cell: Any, titles: Mapping[str, str]) -> str:
+    return titles[cell.scenario] + cell.target.removeprefix(cell.estimand)
+
+
+def _largest_bias(ranked: pd.DataFrame, titles: Mapping[str, str]) -> Iterator[str]:
+    cells = _advised(ranked).dropna(subset="bias")
+    for cell in cells.loc[cells["bias"].abs().nlargest(1).index].itertuples():
+        share = f", {abs(cell.bias / cell.theta):.0%} of the effect," if cell.theta else ""
+        chance = "" if _clearly_biased(cell) else ", which is within Monte Carlo error of zero"
+        yield (
+            f"The largest bias of {cell.series} is {cell.bias:.2g}{share} at "
+            f"{_place(cell, titles)}{chance}."
+        )
 
 
 def _without_intervals(ranked: pd.DataFrame) -> Iterator[str]:

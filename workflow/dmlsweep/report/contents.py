@@ -21,9 +21,9 @@ _SPREAD = 6
 
 def tables(analysis: Analysis) -> list[Table]:
     makers = (_answer, _overview, _measures, _extras, _published, *records.MAKERS)
-    shown = {"titles": analysis.titles, "labels": analysis.results.labels}
+    titles, labels = analysis.titles, analysis.results.labels
     made = (table for make in makers for table in make(analysis) if len(table.frame))
-    return [table if table.compact else replace(table, **shown) for table in made]
+    return [one if one.compact else replace(one, titles=titles, labels=labels) for one in made]
 
 
 def _headings(*measures: str) -> dict[str, str]:

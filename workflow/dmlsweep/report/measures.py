@@ -182,7 +182,7 @@ def _of_intervals(usable: pd.DataFrame) -> pd.DataFrame:
 
 def _of_extras(usable: pd.DataFrame, extras: list[str]) -> pd.DataFrame:
     """Each extra's mean, over the replications that have it."""
-    measures = {}
+    measures: dict[str, pd.Series] = {}
     for name in (EXTRA + name for name in extras):
         by_cell = usable.groupby("cell")[name]
         measures |= {name: by_cell.mean(), mcse_of(name): by_cell.sem()}

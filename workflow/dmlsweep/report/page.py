@@ -128,7 +128,7 @@ def _cell(entry: Entry) -> str:
     text, mcse, value = entry
     if value is not None:
         error = f" <small>({mcse})</small>" if mcse else ""
-        return f'<td data-v="{value:.7g}">{text}{error}'
+        return f'<td data-v="{value:.5g}">{text}{error}'
     if len(text) > _LONG:
         return f'<td class="long">{escape(text if len(text) <= 1000 else text[:1000] + "…")}'
     return f"<td>{escape(text)}"

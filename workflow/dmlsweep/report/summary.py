@@ -24,7 +24,7 @@ def write(results: Results, folder: Path) -> None:
     given = [results.parameters[scenario] for scenario in both["scenario"]]
     parameters = _columns(given, "parameter_", taken, leave="theta")
     options = _columns(list(both["varied"]), "option_", taken)
-    extras = {}
+    extras: dict[str, pd.Series] = {}
     for name in results.study["extras"]:
         free = _claim(name, "extra_", taken, ("", "_mcse"))
         extras |= {free: both[EXTRA + name], f"{free}_mcse": both[mcse_of(EXTRA + name)]}

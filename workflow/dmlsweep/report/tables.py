@@ -99,6 +99,8 @@ class Table:
     def _numbers(self, name: str) -> list[Entry]:
         values, errors = (column.ravel() for column in self._columns([name]))
         digits = self._decimals_by_row if self.units else [_decimals(name, values, errors)]
+        if self.frame[name].dtype.kind != "f":
+            digits = [0]
         errors = np.where(self.mcse, _without_rounding_error(values, errors), np.nan)
         digits = np.broadcast_to(digits, len(values)).tolist()
         return [

@@ -4,13 +4,12 @@ from collections import Counter
 from io import BytesIO
 from typing import NamedTuple
 
+import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from PIL import Image
 
 from dmlsweep.report.analysis import Analysis
-from dmlsweep.report.figures import catalogue, kinds, style
-from dmlsweep.report.figures.sheet import DPI
+from dmlsweep.report.figures import catalogue, kinds, palette, style
 from dmlsweep.report.files import safe_names
 
 _PIXELS_PER_INCH = 120
@@ -36,17 +35,16 @@ def draw(analysis: Analysis) -> tuple[list[Drawn], Counter[kinds.Kind]]:
     with style.applied():
         for plot, name in zip(plots, names, strict=True):
             sheet, title = plot.draw(), f"{plot.title} {plot.subject}".strip()
-            png, pdf = render(sheet.finish(title, analysis.results.partial))
+            png, pdf = render(sheet.finish(title, analysis.results.partial), plot.kind.dpi)
             width, height = (round(_PIXELS_PER_INCH * size) for size in (sheet.width, sheet.height))
             drawn.append(Drawn(plot.kind, title, name, png, pdf, width, height))
     return drawn, omitted
 
 
-def render(figure: Figure) -> tuple[bytes, bytes]:
+def render(figure: Figure, dpi: int) -> tuple[bytes, bytes]:
+    figure.set_dpi(dpi)
     canvas, png, pdf = FigureCanvasAgg(figure), BytesIO(), BytesIO()
     canvas.draw()
-    image = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")
-    # With a palette, the file is a third of the size.
-    image.quantize(method=Image.Quantize.FASTOCTREE).save(png, "png", dpi=(DPI, DPI))
+    palette.indexed(np.asarray(canvas.buffer_rgba())).save(png, "png", dpi=(dpi, dpi))
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return png.getvalue(), pdf.getvalue()

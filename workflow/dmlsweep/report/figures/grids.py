@@ -68,14 +68,19 @@ class Grids:
     ) -> Iterator[Plot]:
         """A figure as `dmlsweep.report.figure` draws it, of those measures that have values."""
         measures = [m for m in measures if any(pd.notna(getattr(cell, m)) for cell in cells)]
+        if any(cell.unbounded > 0 for cell in cells):
+            measures = ["median_length" if m == "length" else m for m in measures]
         if not measures:
             return
         chosen = self.analysis.selection.only([cell.Index for cell in cells])
 
         def draw() -> Sheet:
+            if kind != kinds.BIAS_VARIANCE:
+                return trends.draw(chosen, measures, axis, self.looks, for_report=True)
             trimmed = self.analysis.trimmed.assign(setting=chosen.summary["setting"])
-            shown = replace(chosen, summary=trimmed) if kind == kinds.BIAS_VARIANCE else chosen
-            return trends.draw(shown, measures, axis, self.looks, for_report=True)
+            # Every panel holds all the rivals, and one scale would hide what parts them.
+            shown = replace(chosen, summary=trimmed)
+            return trends.draw(shown, measures, axis, self.looks, for_report=True, one_scale=False)
 
         places = {cell.scenario for cell in cells}
         if kind != kinds.OPTION:

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from dmlsweep.report.figures.sheet import Sheet
+from dmlsweep.report.figures.sheet import DPI, Sheet
 
 # Panels take most of the time, and of the page's bytes. A study with more than LARGE cells has so
 # many figures that any share of them is a sample, and gets a small one.
 PANELS, LARGE, PANELS_IF_LARGE = 1200, 1500, 130
 MOST_COMPARED = 18
 _BANDS = (
-    "Bands and bars are 95% Monte Carlo intervals. The panels of a measure share one scale; a "
-    "triangle at its edge is a value beyond it. Oracles are grey and dashed."
+    "Bands and bars are 95% Monte Carlo intervals. A triangle at a panel's edge is a value beyond "
+    "its scale. Oracles are grey and dashed."
 )
 
 
@@ -22,6 +22,7 @@ class Kind(NamedTuple):
     note: str
     most: int
     section: str = "figures"
+    dpi: int = DPI
 
 
 RMSE = Kind("rmse", "RMSE against the sample size", _BANDS, 4)
@@ -54,7 +55,12 @@ ZIP = Kind(
     "Each line is a replication's interval. With the stated coverage, misses start at the dashes.",
     4,
 )
-BIAS_VARIANCE = Kind("bias-variance", "Bias and variance", f"After trimming. {_BANDS}", 8)
+BIAS_VARIANCE = Kind(
+    "bias-variance",
+    "Bias and variance",
+    f"After trimming. Each panel has its own scale. {_BANDS}",
+    8,
+)
 HEAT_MAP = Kind("heat-map", "Heat maps", "On all replications. Grey cells have no value.", 8)
 HISTOGRAM = Kind(
     "histograms",
@@ -62,6 +68,8 @@ HISTOGRAM = Kind(
     "A figure is repeated after trimming wherever that drops something. The bias, the SD and the "
     "curve include any values off the scale.",
     36,
+    # They are most of a page's bytes.
+    dpi=115,
 )
 OUTLIERS = Kind("outliers", "Outliers", "The cells with the most extreme estimates.", 1)
 PREFIXES = Kind("replications", "How many replications suffice", _BANDS, 2)

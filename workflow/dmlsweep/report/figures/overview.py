@@ -31,16 +31,16 @@ def coverage(
         handle("loses it", color="#555555", marker="o", ls="", mfc="white"),
     ]
     size = (1.15, max(0.4, 0.135 * len(names)))
-    sheet = Sheet(1, len(groups), size, (0.14, 0), left, top=0.42, bottom=0.58, legend=legend)
+    sheet = Sheet(1, len(groups), size, (0.2, 0), left, top=0.42, bottom=0.58, legend=legend)
     for column, (series, cells) in enumerate(groups.items()):
         axes, look = sheet.axes(0, column, "Coverage"), looks[str(series)]
         x, y = cells["coverage"].to_numpy(), rows.get_indexer(cells["contest"])
         stripes = np.arange(0, len(rows), 2)
-        axes.hlines(stripes, -1, 2, "#F0F0F0", linewidth=72 * size[1] / len(rows), zorder=0)
+        axes.hlines(stripes, -1, 2, "#EBEBEB", linewidth=72 * size[1] / len(rows), zorder=0)
         axes.hlines(y, *wilson(x, cells["intervals"].to_numpy()), look.color, linewidth=0.8)
         loses = (cells["standing"] == UNDERCOVERS).to_numpy()
         for kept, fill in ((~loses, look.color), (loses, "white")):
-            axes.plot(x[kept], y[kept], look.marker, color=look.color, mfc=fill, clip_on=False)
+            axes.plot(x[kept], y[kept], "o", color=look.color, mfc=fill, clip_on=False)
         axes.axvline(level, color="black", linewidth=0.7, linestyle="--")
         axes.set(xlim=(min(level - 0.1, lowest - 0.04), 1.01), ylim=(len(rows) - 0.5, -0.5))
         axes.locator_params("x", nbins=4)

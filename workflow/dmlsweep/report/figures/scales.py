@@ -51,7 +51,7 @@ def scale_across(axes: Axes, values: list[Any]) -> None:
         step = float(np.median(np.diff(logs)))
         if _unevenness(logs if x[0] else np.append(logs[0] - step, logs)) < _unevenness(x):
             scale = {"value": "symlog", "linthresh": x[1], "linscale": step * 0.9}
-            axes.set_xscale(**({"value": "log"} if x[0] else scale))  # type: ignore[arg-type]
+            axes.set_xscale(**({"value": "log"} if x[0] else scale))
             axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlim(*padded(axes.xaxis, x[0], x[-1], 0.05, 0.05))
 

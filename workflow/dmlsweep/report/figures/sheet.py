@@ -12,12 +12,17 @@ from matplotlib.ticker import MaxNLocator
 
 from dmlsweep.report.figures import style
 
-DPI = 160
+DPI = 144
 NARROWEST = 5.0
 # The room above the legend, with and without a title.
 _TITLED, _UNTITLED = 0.4, 0.05
 # The width of an average character of a label, and the height of a line of a legend.
 CHARACTER, LINE = 0.06, 0.145
+
+
+def line_height(legend: Sequence[Line2D]) -> float:
+    """Mathematics makes a legend's lines taller."""
+    return LINE * (1.25 if any("$" in str(line.get_label()) for line in legend) else 1)
 
 
 class StyledFigure(Figure):
@@ -55,7 +60,7 @@ class Sheet:
         fitting = len(entries) if sum(entries) < self.width else int(self.width / max(entries))
         across = max(1, fitting)
         title = _TITLED if titled else _UNTITLED
-        self.top = title + LINE * -(-len(legend) // across) + top
+        self.top = title + line_height(legend) * -(-len(legend) // across) + top
         self.height = self.top + rows * panel[1] + (rows - 1) * gap[1] + bottom
         self.figure = StyledFigure((self.width, self.height), DPI)
         if legend:
@@ -75,7 +80,9 @@ class Sheet:
             (axes.xaxis, xlabel, width, (0.5, -0.22 / height)),
             (axes.yaxis, ylabel, height, (-min(0.48, self.left - 0.3) / width, 0.5)),
         ):
-            axis.set_major_locator(MaxNLocator(9 if inches > 3 else 5, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(
+                MaxNLocator(8 if inches > 2.3 else 6 if inches > 1.6 else 5, steps=[1, 2, 5, 10])
+            )
             axis.set_label_text(label)
             axis.set_label_coords(*where)
         return axes

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from dmlsweep.errors import InputError
 from dmlsweep.report.figures import scales
-from dmlsweep.report.figures.sheet import LINE, Sheet
+from dmlsweep.report.figures.sheet import Sheet, line_height
 from dmlsweep.report.figures.style import (
     GUIDE,
     LARGEST,
@@ -65,6 +65,7 @@ def draw(
     against: str,
     looks: Looks | None = None,
     for_report: bool = False,
+    one_scale: bool = True,
 ) -> Sheet:
     """What `dmlsweep.report.figure` returns, and what the report shows."""
     headings, (values, places) = selection.measures(measures), selection.lay_out(against)
@@ -91,7 +92,8 @@ def draw(
         return Curve(display(name, line.label), look._replace(marker="") if level else look, rows)
 
     panels = [Panel(at, [curve(name, at) for name in group]) for at in places for group in split]
-    return lines(panels, len(split), against, values, headings, selection.results.level, for_report)
+    level = selection.results.level
+    return lines(panels, len(split), against, values, headings, level, for_report, one_scale)
 
 
 def lines(
@@ -102,8 +104,9 @@ def lines(
     headings: Mapping[str, str],
     level: float,
     for_report: bool = True,
+    one_scale: bool = True,
 ) -> Sheet:
-    """The panels of a measure share one scale. They take turns among `kinds` sets of curves.
+    """The panels take turns among `kinds` sets of curves.
 
     Nobody can adjust a figure of the report, so there a wild value is kept off the scale.
     """
@@ -116,7 +119,7 @@ def lines(
     alone, text = len(panels) == 1, not numeric(values)
     slant = 0.028 * max(len(shorten(value_text(value), 22)) for value in values) * text
     title = 0.28 * any(panel.title for panel in panels)
-    stacked = LINE * max(map(len, keys)) * (kinds > 1)
+    stacked = max(line_height(key) * len(key) for key in keys) * (kinds > 1)
     # Rows stand apart where each needs the values below it, or a title above.
     apart = rows > len(headings) or (alone and columns > 1)
     sheet = Sheet(
@@ -126,7 +129,8 @@ def lines(
             max(1.75 if kinds == 1 else 2.2, 0.3 * min(len(values), 20) * text),
             2.4 if rows * columns == 1 else 1.7 if rows == 1 else 1.2,
         ),
-        (0.75 if alone else 0.18, 0.45 + slant + title if apart else 0.16),
+        (0.85 if alone else 0.18 if one_scale else 0.5, 0.45 + slant + title if apart else 0.16),
+        left=0.8,
         top=stacked + title + 0.12,
         bottom=0.55 + slant,
         legend=[*(keys[0] if kinds == 1 else []), *marks],
@@ -143,11 +147,12 @@ def lines(
             axes = sheet.axes(row, column, xlabel, wrap(heading, 22) if first else "")
             scales.scale_across(axes, values)
             scales.label_values(axes.xaxis, scales.positions(values), values, sheet.panel[0], text)
-            axes.tick_params(labelbottom=foot, labelleft=first)
+            axes.tick_params(labelbottom=foot, labelleft=first or not one_scale)
             if not i:
                 axes.set_title(wrap(panel.title, int(sheet.panel[0] / 0.065)))
             across.append(axes)
-        _measure(across, panels, values, measure, level, for_report)
+        for some in [slice(None)] if one_scale else [slice(j, j + 1) for j in range(len(panels))]:
+            _measure(across[some], panels[some], values, measure, level, for_report)
     return sheet
 
 
@@ -188,7 +193,8 @@ def _measure(
     ends, sizes = ends[np.isfinite(ends)], tame[np.isfinite(tame)]
     first = across[0]
     if measure in _SIZES and len(sizes) and sizes.max() > _LOGARITHMIC_FROM * sizes.min() > 0:
-        scales.scale_logarithmically(first, np.log10(sizes.max() / sizes.min()))
+        for axes in across:
+            scales.scale_logarithmically(axes, np.log10(sizes.max() / sizes.min()))
         ends = ends.clip(sizes.min() / 2)
     low, high = (ends.min(), ends.max()) if len(ends) else (0, 1)
     spare = [0.2 if (wild & side).any() else 0.06 for side in (y < 0, y > 0)]
@@ -242,7 +248,7 @@ def _curve(
         axes.annotate(
             brief(y[worst]),
             (x[worst], high if up else low),
-            (0, -7 if up else 6),
+            (0, (-7 if up else 6) * (1 + len(axes.texts))),
             textcoords="offset points",
             annotation_clip=False,
             ha="center",
