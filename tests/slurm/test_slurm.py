@@ -52,7 +52,7 @@ def test_a_clean_run_across_two_nodes(finished):
 def disturbed(site, disturb):
     run, (victim, _) = start_held(site)
     disturb(site, victim)
-    wait_for(lambda: has_ended(victim["pid"]))
+    wait_for(lambda: has_ended(victim["supervisor"]))
     saved = site.project.saved()
     site.project.release()
     run.finish()
@@ -120,7 +120,7 @@ def outage(site):
     run, (victim, _) = start_held(site)
     site.precede('echo "error: Unable to contact slurm controller (connect failure)" >&2; exit 1')
     site.slurm("scancel", victim["job"])
-    wait_for(lambda: has_ended(victim["pid"]))
+    wait_for(lambda: has_ended(victim["supervisor"]))
     saved = site.project.saved()
     site.project.release()
     time.sleep(OUTAGE_SECONDS)
@@ -184,7 +184,7 @@ def interrupted(site):
     run, workers = start_held(site)
     run.signal_group(signal.SIGINT)
     run.finish(succeeds=False)
-    wait_for(lambda: all(has_ended(worker["pid"]) for worker in workers))
+    wait_for(lambda: all(has_ended(worker["supervisor"]) for worker in workers))
     wait_for(lambda: ("COMPLETING",) not in site.jobs("%T"))
 
 

@@ -19,7 +19,7 @@ from snakemake_interface_scheduler_plugins.registry import SchedulerPluginRegist
 from dmlsweep import report
 from dmlsweep.errors import InputError
 from dmlsweep.pipeline import slurm
-from dmlsweep.sweep import clean, guard, precision
+from dmlsweep.sweep import clean, fork_server, guard, precision
 from dmlsweep.sweep.collect import planned_counts
 from dmlsweep.sweep.plan import Plan
 from dmlsweep.sweep.scaffold import RUN_FILE
@@ -86,6 +86,7 @@ class Head:
                     self._use_slurm(arguments)
                 elif executor.common_settings.local_exec:
                     os.environ[HEAD_VARIABLE] = str(os.getpid())
+                    execute = partial(self._execute_here, execute)
                 self._discard_outdated_report()
                 try:
                     return self._run(partial(execute, **arguments))
@@ -96,6 +97,10 @@ class Head:
                         " lists the errors, and `dmlsweep report` draws what there is."
                     )
                     raise
+
+    def _execute_here(self, execute: Callable[..., Any], **arguments: Any) -> Any:
+        with fork_server.serving([job.cell for job in self.plan.jobs]):
+            return execute(**arguments)
 
     def _set_defaults(self, arguments: dict[str, Any]) -> None:
         """Neither a stale lock, a half-finished job nor an edited rule may need a flag."""
