@@ -8,7 +8,7 @@ from dmlsweep.learners.binning import encode
 from dmlsweep.learners.boosting import Booster
 from dmlsweep.learners.forest import Forest, random_forest
 from dmlsweep.learners.screening import tree_columns
-from dmlsweep.learners.tree import Shape
+from dmlsweep.learners.workspace import Shape
 
 
 def codes_of(batch):

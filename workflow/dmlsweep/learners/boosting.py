@@ -12,8 +12,9 @@ from dmlsweep.learners.binning import encode
 from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.screening import tree_columns
 from dmlsweep.learners.task import Batch, Prediction, Task, best_steps
-from dmlsweep.learners.tree import Shape, Workspace, grow, workspace
+from dmlsweep.learners.tree import grow
 from dmlsweep.learners.weights import variance
+from dmlsweep.learners.workspace import Shape, Workspace, workspace
 
 _RATE = 0.1
 _ROUNDS_PER_STEP = 4

@@ -7,10 +7,12 @@ import numpy as np
 
 from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.binning import encode
+from dmlsweep.learners.column_search import draw_below
 from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.screening import tree_columns
 from dmlsweep.learners.task import Batch, Prediction, Task
-from dmlsweep.learners.tree import Shape, Workspace, draw_below, grow, workspace
+from dmlsweep.learners.tree import grow
+from dmlsweep.learners.workspace import Shape, Workspace, workspace
 
 _UNLIMITED_DEPTH = 1 << 30
 

@@ -30,7 +30,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _FLOATS)
 
 
-def _operation(result: Any = _LANES) -> Callable[[Callable[..., Any]], Any]:
+def operation(result: Any = _LANES) -> Callable[[Callable[..., Any]], Any]:
     """Turn a function that emits LLVM code into one that kernels can call.
 
     It gets the builder and the arguments, with an array passed as the pointer to its data.
@@ -55,7 +55,7 @@ def _operation(result: Any = _LANES) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
-def _vector_at(builder: Any, data: Any, index: Any, element: Any, count: int) -> Any:
+def vector_at(builder: Any, data: Any, index: Any, element: Any, count: int) -> Any:
     address = builder.gep(data, [index])
     return builder.bitcast(address, ir.VectorType(element, count).as_pointer())
 
@@ -64,35 +64,35 @@ def _pick(builder: Any, first: Any, second: Any, positions: Any) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, WIDTH)(list(positions)))
 
 
-@_operation()
+@operation()
 def splat(builder: Any, value: Any) -> Any:
     """A float32 in every lane."""
     first = builder.insert_element(_FLOATS(None), value, _INDEX(0))
     return _pick(builder, first, first, [0] * WIDTH)
 
 
-@_operation()
+@operation()
 def load_bytes(builder: Any, data: Any, index: Any) -> Any:
-    pointer = _vector_at(builder, data, index, ir.IntType(8), WIDTH)
+    pointer = vector_at(builder, data, index, ir.IntType(8), WIDTH)
     return builder.uitofp(builder.load(pointer, align=1), _FLOATS)
 
 
-@_operation()
+@operation()
 def load(builder: Any, data: Any, index: Any) -> Any:
-    return builder.load(_vector_at(builder, data, index, ir.FloatType(), WIDTH), align=4)
+    return builder.load(vector_at(builder, data, index, ir.FloatType(), WIDTH), align=4)
 
 
-@_operation(types.void)
+@operation(types.void)
 def store(builder: Any, data: Any, index: Any, lanes: Any) -> None:
-    builder.store(lanes, _vector_at(builder, data, index, ir.FloatType(), WIDTH), align=4)
+    builder.store(lanes, vector_at(builder, data, index, ir.FloatType(), WIDTH), align=4)
 
 
-@_operation(types.UniTuple(_LANES, 2))
+@operation(types.UniTuple(_LANES, 2))
 def take_halves(builder: Any, data: Any, first: Any, second: Any) -> Any:
     """Read and clear eight int64 at each of two indices; return their low and high 32 bits."""
     vectors = []
     for index in (first, second):
-        pointer = _vector_at(builder, data, index, _INDEX, WIDTH)
+        pointer = vector_at(builder, data, index, _INDEX, WIDTH)
         vectors.append(builder.load(pointer, align=8))
         builder.store(ir.VectorType(_INDEX, WIDTH)(None), pointer, align=8)
     halves = ir.ArrayType(_FLOATS, 2)(None)
@@ -102,8 +102,7 @@ def take_halves(builder: Any, data: Any, first: Any, second: Any) -> Any:
     return halves
 
 
-@_operation(types.void)
-def prefetch(builder: Any, data: Any, index: Any) -> None:
+def emit_prefetch(builder: Any, data: Any, index: Any) -> None:
     """Ask for a cache line that will soon be read."""
     address = builder.gep(data, [index])
     kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
@@ -111,13 +110,16 @@ def prefetch(builder: Any, data: Any, index: Any) -> None:
     builder.call(function, [address, _INDEX(0), _INDEX(2), _INDEX(1)])
 
 
-@_operation()
+prefetch = operation(types.void)(emit_prefetch)
+
+
+@operation()
 def if_at_most(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<=", left, right), then, otherwise)
 
 
 def _define(python_operator: Any, instruction: str) -> None:
-    apply = _operation()(lambda builder, left, right: getattr(builder, instruction)(left, right))
+    apply = operation()(lambda builder, left, right: getattr(builder, instruction)(left, right))
 
     @overload(python_operator)
     def on_lanes(left, right):  # type: ignore[no-untyped-def]  # must match the lambda's signature

@@ -106,9 +106,7 @@ def _worth_covering(sample: Sample, fit: Fit, penalties: np.ndarray) -> np.ndarr
         in_use += wanted[j]
         nearness[j] = 0.0 if wanted[j] else abs(gradient[j]) / penalties[j]
     for _ in range(_FEWEST_AHEAD + in_use // 2):
-        nearest = dense[0]
-        for j in dense:
-            nearest = j if nearness[j] > nearness[nearest] else nearest
+        nearest = nearness.argmax()
         if nearness[nearest] < _LOOKAHEAD:
             break
         wanted[nearest], nearness[nearest] = True, 0.0

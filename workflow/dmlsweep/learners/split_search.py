@@ -34,10 +34,20 @@ class Block(NamedTuple):
 
 
 @inner_kernel
-def _better(best, side_sum, side_weight, total, least_product):  # type: ignore[no-untyped-def]
+def better(best, side_sum, side_weight, total, least_product):  # type: ignore[no-untyped-def]
     product = side_weight * (total - side_weight)
     gain = lanes.if_at_most(least_product, product, side_sum * side_sum / product, best)
     return lanes.if_at_most(best, gain, gain, best)
+
+
+@inner_kernel
+def _count(
+    codes: np.ndarray, row: np.uint64, group: int, columns: int, value: int, histogram: np.ndarray
+) -> None:
+    source, target = row + np.uint64(group * _GROUP), np.uint64(group * LEVELS)
+    for lane in range(columns):
+        code = np.uint64(codes[source + np.uint64(lane)])
+        histogram[target + np.uint64(lane) + (code & _BIN_MASK)] += value
 
 
 @inner_kernel
@@ -51,15 +61,15 @@ def gains_by_histogram(
 ) -> None:
     """Each column's best gain. `packed` holds each row's sum and weight in one number."""
     codes, starts, offset, ahead, width = block
-    groups = -(-width // _GROUP)
+    # A last group of up to four columns is filled only that far.
+    groups, rest = divmod(width + _GROUP // 2 - 1, _GROUP)
     for i in range(len(starts)):
         lanes.prefetch(codes, ahead + starts[i])
         row, value = np.uint64(offset + starts[i]), packed[i]
         for group in range(groups):
-            source, target = row + np.uint64(group * _GROUP), np.uint64(group * LEVELS)
-            for lane in range(_GROUP):
-                code = np.uint64(codes[source + np.uint64(lane)])
-                histogram[target + np.uint64(lane) + (code & _BIN_MASK)] += value
+            _count(codes, row, group, _GROUP, value, histogram)
+        if rest >= _GROUP // 2:
+            _count(codes, row, groups, _GROUP // 2, value, histogram)
     zero = lanes.splat(np.float32(0))
     totals, least_product = lanes.splat(total), lanes.splat(least * (total - least))
     for column in range(0, width, lanes.WIDTH):
@@ -67,7 +77,7 @@ def gains_by_histogram(
         for slot in range(column * _BINS, column * _BINS + LEVELS, _GROUP):
             weight, added = lanes.take_halves(histogram, slot, slot + LEVELS)
             side_weight, side_sum = side_weight + weight, side_sum + added
-            best = _better(best, side_sum, side_weight, totals, least_product)
+            best = better(best, side_sum, side_weight, totals, least_product)
         lanes.store(gains, column, best)
 
 
@@ -104,9 +114,22 @@ def gains_by_comparison(
                 weight_1 = lanes.if_at_most(value, first, weight_1 + weight, weight_1)
                 sum_2 = lanes.if_at_most(value, second, sum_2 + added, sum_2)
                 weight_2 = lanes.if_at_most(value, second, weight_2 + weight, weight_2)
-            best = _better(best, sum_1, weight_1, totals, least_product)
-            best = _better(best, sum_2, weight_2, totals, least_product)
+            best = better(best, sum_1, weight_1, totals, least_product)
+            best = better(best, sum_2, weight_2, totals, least_product)
         lanes.store(gains, column, best)
+
+
+@inner_kernel
+def highest_gain(sums: np.ndarray, weights: np.ndarray, count: int, total: np.float32) -> float:
+    """What a column would gain that put a small node's rows in the order of their targets."""
+    best = np.float32(0)
+    for i in range(count):
+        side_sum = side_weight = np.float32(0)
+        for j in range(count):
+            below = np.float32(sums[j] * weights[i] < sums[i] * weights[j])
+            side_sum, side_weight = side_sum + below * sums[j], side_weight + below * weights[j]
+        best = max(best, side_sum * side_sum / max(side_weight * (total - side_weight), total))
+    return float(best)
 
 
 @inner_kernel
