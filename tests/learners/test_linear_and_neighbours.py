@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from scipy.optimize import minimize
+from scipy.special import expit, logit
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
@@ -56,3 +58,41 @@ def test_controls_forget_units_offsets_signs_and_order():
     moved = np.column_stack([rng.permutation(moved, axis=1), np.full(80, 0.1)])
     first, second = (Controls.standardised(table).columns for table in (x, moved))
     np.testing.assert_allclose(first, second, atol=1e-6)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("p", [310, 1500])
+def test_a_large_glm_is_ridge_regression_on_each_split(make_batch, sample, p, binary):
+    """At these sizes it iterates, and finds a split's Gram matrix by subtraction."""
+    train = 1500 if p == 310 else 400
+    x, y = sample(train + 50, p, binary)
+    inner = glm(make_batch(x, y, train, wants_inner=True))[0].inner
+    held = np.arange(train) % 5 == 2
+    n, known, target = (~held).sum(), x[:train][~held], y[:train][~held]
+    penalty = max(n, p) * 0.01 * min(1, p / n) ** 2
+    # The constant is penalised like a column, around the intercept of the empty model.
+    known, asked = (
+        np.c_[v - known.mean(axis=0), np.ones(len(v))] for v in (known, x[:train][held])
+    )
+    if binary:
+        offset = logit(target.mean())
+
+        def loss(beta):
+            margin = offset + known @ beta
+            value = np.logaddexp(0, margin).sum() - target @ margin + penalty * beta @ beta / 2
+            return value, (expit(margin) - target) @ known + penalty * beta
+
+        best = minimize(loss, np.zeros(p + 1), jac=True, method="L-BFGS-B")
+        expected = expit(offset + asked @ best.x)
+    else:
+        expected = Ridge(penalty).fit(known, target).predict(asked)
+    assert np.std(inner[held] - expected) < 0.02 * expected.std()
+
+
+@pytest.mark.parametrize("levels", [3, 1000])
+def test_knn_finds_the_nearest_of_many_rows_even_among_ties(make_batch, levels):
+    x = np.random.default_rng(0).integers(0, levels, (2100, 2)).astype(float)
+    y = x @ [1, 0.3]
+    expected = KNeighborsRegressor(10).fit(x[:2000], y[:2000]).predict(x[2000:])
+    ours = knn(make_batch(x, y, 2000, settings="published"))[0].test
+    assert np.isclose(ours, expected).mean() > 0.95

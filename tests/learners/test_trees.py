@@ -65,13 +65,39 @@ def test_forest_predicts_like_scikit_learns(make_batch, sample, p, binary):
 
 
 @pytest.mark.parametrize("column", [0, 63, 300, 599])
-def test_block_draws_reach_every_column_equally(make_batch, column):
+@pytest.mark.parametrize("drawn", [25, 80, 100])
+def test_block_draws_reach_every_column_equally(make_batch, column, drawn):
     """A node that may split once finds the one useful column as often as it draws it."""
     x = np.zeros((41, 600))
     x[:, column] = y = np.arange(41) % 2.0
     codes = codes_of(make_batch(x, y, 40))
-    share = Forest(600, 100, 6000, node_size=1).predict(codes, y[:40], np.ones(40), 1)
-    assert 1 - 2 * share[0] == pytest.approx(100 / 600, abs=0.025)
+    share = Forest(600, drawn, 6000, node_size=1).predict(codes, y[:40], np.ones(40), 1)
+    assert 1 - 2 * share[0] == pytest.approx(drawn / 600, rel=0.15)
+
+
+@pytest.mark.parametrize("n", [8, 40, 700])
+@pytest.mark.parametrize("p", [600, 1300])
+def test_the_shortlist_loses_little_of_the_best_split_of_noise(make_batch, n, p):
+    """Noise is the hardest case, as its best split stands out least."""
+    shares = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x, y = rng.integers(0, 24, (n, p)).astype(float), rng.standard_normal(n)
+        codes = codes_of(make_batch(np.vstack([x, x]), np.r_[y, y], n))
+        ours = Booster(codes, y, np.ones(n), False, Shape(p, p, 1, 0.0, 1.0), seed).boost(1)
+        shares.append(ours.var() / DecisionTreeRegressor(max_depth=1).fit(x, y).predict(x).var())
+    assert np.mean(shares) > (0.9999 if n == 8 else 0.95)
+
+
+def test_the_shortlist_finds_a_strong_signal_in_a_skewed_target(make_batch):
+    """Its byte sums would overflow here, were the rows not taken in runs."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 8, (1500, 600)).astype(float)
+    x = x[np.argsort(x[:, 77])]
+    y = (x[:, 77] == 7) * rng.lognormal(size=1500)
+    codes = codes_of(make_batch(np.vstack([x, x]), np.r_[y, y], 1500))
+    ours = Booster(codes, y, np.ones(1500), False, Shape(600, 600, 1, 0.0, 1.0), 0).boost(1)
+    np.testing.assert_array_equal(ours > y.mean(), x[:, 77] == 7)
 
 
 def test_a_rare_dummy_has_a_bin_of_its_own(make_batch):

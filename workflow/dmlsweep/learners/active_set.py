@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmlsweep.learners.compiled import summing_kernel
+from dmlsweep.learners.compiled import summing_part
 
 # A term enters once its gradient exceeds its penalty by this factor, which rounding cannot do.
 ENTRY = 1.0001
@@ -29,7 +29,7 @@ class Quadratic(NamedTuple):
     size: np.ndarray
 
 
-@summing_kernel
+@summing_part
 def _forward(lower: np.ndarray, values: np.ndarray, size: int) -> None:
     for a in range(size):
         total = values[a]
@@ -38,7 +38,7 @@ def _forward(lower: np.ndarray, values: np.ndarray, size: int) -> None:
         values[a] = total / lower[a, a]
 
 
-@summing_kernel
+@summing_part
 def _backward(lower: np.ndarray, values: np.ndarray, size: int) -> None:
     for a in range(size - 1, -1, -1):
         values[a] = solved = values[a] / lower[a, a]
@@ -46,7 +46,7 @@ def _backward(lower: np.ndarray, values: np.ndarray, size: int) -> None:
             values[b] -= solved * lower[a, b]
 
 
-@summing_kernel
+@summing_part
 def _prepare(gram: np.ndarray, lower: np.ndarray, order: np.ndarray, size: int, term: int) -> None:
     """Write the factor's next line, which counts once the size is raised."""
     line, rest = lower[size], gram[term, term]
@@ -58,7 +58,7 @@ def _prepare(gram: np.ndarray, lower: np.ndarray, order: np.ndarray, size: int, 
     line[size], order[size] = np.sqrt(max(rest, RIDGE * gram[term, term])), term
 
 
-@summing_kernel
+@summing_part
 def _remove(lower: np.ndarray, order: np.ndarray, size: int, place: int) -> None:
     """Move the later lines up, and make them triangular again by Givens rotations."""
     cosines, sines = np.empty(size), np.empty(size)
@@ -76,13 +76,13 @@ def _remove(lower: np.ndarray, order: np.ndarray, size: int, place: int) -> None
         cosines[a], sines[a] = carried / length, last / length
 
 
-@summing_kernel
+@summing_part
 def _move(gram: np.ndarray, gradient: np.ndarray, term: int, step: float) -> None:
     for k in range(len(gradient)):
         gradient[k] -= step * gram[term, k]
 
 
-@summing_kernel
+@summing_part
 def minimise(problem: Quadratic, penalties: np.ndarray) -> None:
     """Add Σ penalties·|β| and move to the minimum. An infinite penalty keeps a term out."""
     gram, gradient, beta, lower, order, _ = problem

@@ -95,9 +95,11 @@ def _caching_compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 kernel = _caching_compiler()
 # Sums may be reordered, which lets them use vector instructions.
-summing_kernel = _caching_compiler(fastmath={"reassoc", "contract"})
+_SUMS = {"reassoc", "contract"}
+summing_kernel = _caching_compiler(fastmath=_SUMS)
+# For kernels that only other kernels call, which compile sooner without an entry from Python.
+_NO_ENTRY = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+summing_part = _compiler(fastmath=_SUMS, **_NO_ENTRY)
 # Parts of a tree's growth, which allocate nothing. Calls and reference counts would cost more than
 # a small node does.
-inner_kernel = _compiler(
-    forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+inner_kernel = _compiler(forceinline=True, _nrt=False, **_NO_ENTRY)

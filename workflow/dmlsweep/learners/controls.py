@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dmlsweep.core.linear_algebra import unit_columns
 from dmlsweep.learners import sparse_columns
 from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.weights import Weights, on_rows
@@ -28,18 +29,12 @@ class Scaling:
 
 
 class Controls:
-    """`columns` is p × n, float32, centred and scaled. `units` holds the original SDs."""
+    """`columns` is p × n, float32, centred and scaled. `original` is n × p, as given."""
 
-    def __init__(
-        self,
-        columns: np.ndarray,
-        units: np.ndarray | None = None,
-        original: np.ndarray | None = None,
-    ) -> None:
+    def __init__(self, columns: np.ndarray, original: np.ndarray | None = None) -> None:
         self.original = columns.T if original is None else original
         self.columns = columns
         self.p, self.n = columns.shape
-        self.units = np.ones(self.p) if units is None else units
 
     @classmethod
     def standardised(cls, x: np.ndarray) -> "Controls":
@@ -51,21 +46,21 @@ class Controls:
         n, p = x.shape
         rng = np.random.default_rng(0)
         probe = rng.standard_normal(n)
-        columns, units, keys = np.empty((p, n), np.float32), np.empty(p), np.empty(p)
+        columns, keys, kept = np.empty((p, n), np.float32), np.empty(p), 0
         for part in chunks(p, n):
-            block = np.array(x[:, part].T, dtype=float, order="C")
-            block -= block[:, :1].copy()
-            block -= block.mean(axis=1, keepdims=True)
-            units[part] = np.sqrt(np.einsum("ji,ji->j", block, block) / n)
-            projection = block @ probe
-            factor = np.copysign(1 / np.where(units[part] > 0, units[part], np.inf), projection)
-            keys[part] = projection * factor
-            np.multiply(block, factor[:, None], out=columns[part], casting="same_kind")
-        varying = np.flatnonzero(units > 0)
-        if not len(varying):
+            block, varying = unit_columns(x[:, part])
+            places, kept = slice(kept, kept + len(varying)), kept + len(varying)
+            projection = probe @ block
+            factor = np.copysign(np.sqrt(n), projection)
+            keys[places] = projection * factor
+            np.multiply(block.T, factor[:, None], out=columns[places], casting="same_kind")
+        if not kept:
             return cls(np.zeros((1, n), np.float32))
-        order = rng.permutation(varying[np.argsort(keys[varying])])
-        return cls(columns[order], units[order], x)
+        order = rng.permutation(np.argsort(keys[:kept]))
+        # Some rows at a time, as a second copy would double the memory.
+        for rows in chunks(n, kept // 8 + 1):
+            columns[:kept, rows] = columns[order, rows]
+        return cls(columns[:kept], x)
 
     @cached_property
     def row_products(self) -> np.ndarray:

@@ -4,8 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from dmlsweep.learners.controls import Controls
+from dmlsweep.learners.controls import Controls, Scaling
 from dmlsweep.learners.weights import Weights, mean, on_rows, roots, weighted
+
+# From this many columns on, a subset's Gram matrix is found by subtraction. The ridge then exceeds
+# the rounding error by far.
+_FEWEST_COLUMNS_TO_SUBTRACT = 100
 
 
 class LinearSpace:
@@ -16,25 +20,39 @@ class LinearSpace:
     """
 
     def __init__(self, controls: Controls, rows: np.ndarray, weights: Weights = None) -> None:
-        self.controls, self.rows = controls, rows
+        self.controls, self.rows, self._all_weights = controls, rows, weights
         self.weights = on_rows(weights, rows)
         self._roots = roots(self.weights)
         self.dual = controls.p >= len(rows)
-        if self.dual:
-            self._centre = weighted(controls.row_products[rows].T, self.weights).mean(axis=1)
-        else:
-            self._centre = controls.columns @ controls.shares([rows], weights)[0]
+        self._lines = Controls(controls.row_products) if self.dual else controls
+        self._centre = self._lines.columns @ controls.shares([rows], weights)[0]
+
+    def without(self, held: np.ndarray) -> "LinearSpace":
+        """The space of its other rows."""
+        rest = self.rows[~np.isin(self.rows, held)]
+        space = LinearSpace(self.controls, rest, self._all_weights)
+        wide = self.controls.p >= _FEWEST_COLUMNS_TO_SUBTRACT
+        if wide and not space.dual and self.weights is None:
+            shift = (
+                np.sqrt(len(rest), dtype=np.float32)
+                * np.r_[np.float32(0), space._centre - self._centre]
+            )
+            lost = np.column_stack([self.terms(held), shift])
+            space.system = self.system - lost @ lost.T
+            space.system[0, 1:] = space.system[1:, 0] = 0
+        return space
 
     def terms(self, rows: np.ndarray) -> np.ndarray:
         """What a solution multiplies to give the fit at `rows`."""
+        ones = np.ones(self._lines.p, np.float32)
         if self.dual:
-            products = self.controls.row_products[self.rows][:, rows]
-            own = self._centre[self.rows]
+            origin = self._centre - np.float32(mean(self._centre[self.rows], self.weights) + 1)
+            products = self._lines.take(rows, self.rows, Scaling(origin, ones))
             products -= self._centre[rows]
-            products -= (own - mean(own, self.weights) - 1)[:, None]
             return weighted(products.T, self._roots).T
-        terms = np.ones((self.controls.p + 1, len(rows)), np.float32)
-        np.subtract(self.controls.take(rows), self._centre[:, None], out=terms[1:])
+        terms = np.empty((self.controls.p + 1, len(rows)), np.float32)
+        terms[0] = 1
+        self.controls.take(rows, scaling=Scaling(self._centre, ones), out=terms[1:])
         return terms
 
     @cached_property

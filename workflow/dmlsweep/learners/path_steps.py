@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dmlsweep.learners.active_set import ENTRY, RIDGE, Quadratic, minimise
-from dmlsweep.learners.compiled import summing_kernel
+from dmlsweep.learners.compiled import summing_kernel, summing_part
 from dmlsweep.learners.working_set import WorkingSet, combine, fill_gram, sum_products
 
 PENALISED, RELAXED = 0, 1
@@ -96,14 +96,14 @@ def _renew_curvature(sample: Sample, fit: Fit, wanted: np.ndarray) -> None:
     fit.model.size[0] = 0
 
 
-@summing_kernel
+@summing_part
 def _worth_covering(sample: Sample, fit: Fit, penalties: np.ndarray) -> np.ndarray:
     """Sparse terms cost next to nothing. Of the dense, those in use and the next to enter."""
     beta, gradient, dense = fit.model.beta, fit.model.gradient, sample.terms.dense_terms
     wanted, nearness, in_use = np.ones(len(beta), np.bool_), np.zeros(len(beta)), 0
     for j in dense:
         wanted[j] = beta[j] != 0 or j == 0
-        in_use += wanted[j]
+        in_use += 1 if wanted[j] else 0
         nearness[j] = 0.0 if wanted[j] else abs(gradient[j]) / penalties[j]
     for _ in range(_FEWEST_AHEAD + in_use // 2):
         nearest = nearness.argmax()
@@ -113,7 +113,7 @@ def _worth_covering(sample: Sample, fit: Fit, penalties: np.ndarray) -> np.ndarr
     return wanted
 
 
-@summing_kernel
+@summing_part
 def _lacks_a_term(fit: Fit, penalties: np.ndarray) -> bool:
     for j, penalty in enumerate(penalties):
         if not fit.covered[j] and abs(fit.model.gradient[j]) >= ENTRY * penalty:
@@ -121,7 +121,7 @@ def _lacks_a_term(fit: Fit, penalties: np.ndarray) -> bool:
     return False
 
 
-@summing_kernel
+@summing_part
 def _fit_logistic(
     sample: Sample, fit: Fit, penalties: np.ndarray, allowed: np.ndarray, stale: bool
 ) -> None:
@@ -155,7 +155,7 @@ def _fit_logistic(
         last = distance
 
 
-@summing_kernel
+@summing_part
 def _gradient_lost(model: Quadratic, start: np.ndarray, slope: np.ndarray) -> float:
     """Along the move from `start`, where the gradient was `slope`: its squared distance."""
     total = 0.0
@@ -164,7 +164,7 @@ def _gradient_lost(model: Quadratic, start: np.ndarray, slope: np.ndarray) -> fl
     return total
 
 
-@summing_kernel
+@summing_part
 def _refit_logistic(sample: Sample, fit: Fit, penalties: np.ndarray, chosen: np.ndarray) -> None:
     """The terms that have left the support go at once, and those that joined need a gradient."""
     beta, changed = fit.model.beta, False

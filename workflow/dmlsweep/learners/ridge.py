@@ -47,16 +47,16 @@ def ridge(batch: Batch) -> list[Prediction]:
 
     def fit(tasks: list[Task]) -> list[Prediction]:
         losses = np.zeros((len(tasks), len(penalties)))
+        whole, found = LinearSpace(batch.controls, tasks[0].train, tasks[0].weights), []
         # One number is tuned, so two splits are plenty.
         for rows, validation in tasks[0].splits[:2]:
-            space = LinearSpace(batch.controls, rows, tasks[0].weights)
+            space = whole.without(validation)
             for loss, task in zip(losses, tasks, strict=True):
                 fitted = predictions(space, task.target[rows], penalties, validation)
                 loss += task.total(np.square(fitted - task.target[validation]), validation)
-        space, found = LinearSpace(batch.controls, tasks[0].train, tasks[0].weights), []
         for loss, task in zip(losses, tasks, strict=True):
             (fitted,) = predictions(
-                space, task.target[task.train], penalties[[loss.argmin()]], task.test
+                whole, task.target[task.train], penalties[[loss.argmin()]], task.test
             )
             found.append(Prediction(fitted.clip(0, 1) if task.binary else fitted))
         return found

@@ -89,7 +89,9 @@ def grow(
                 total = np.float32(FULL_SCALE)
                 # The slack and the floor absorb the rounding of the weights.
                 least = np.float32(max(0.999 * shape.least_leaf * scale, count + 1e-5 * total))
-                offset = work.ancestors[depth] = best_column(codes, count, depth, least, shape, work)
+                offset = work.ancestors[depth] = best_column(
+                    codes, count, depth, least, shape, work
+                )
                 column = Block(codes, work.starts[:count], offset, offset, 1)
                 threshold = best_threshold(
                     column, work.packed, total, least, work.histogram, work.occupied

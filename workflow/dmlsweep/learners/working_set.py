@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmlsweep.learners.compiled import summing_kernel
+from dmlsweep.learners.compiled import summing_kernel, summing_part
 from dmlsweep.learners.controls import Controls, Scaling
 
 # Products are formed from this many rows and lines at a time, which stay in the cache. Only the
@@ -80,7 +80,7 @@ def _by_row(
     return starts, terms, values
 
 
-@summing_kernel
+@summing_part
 def combine(terms: WorkingSet, beta: np.ndarray, margin: np.ndarray) -> None:
     """Fill `margin` with Σ β·term."""
     dense, dense_terms, starts, entry_terms, entry_values = terms
@@ -97,7 +97,7 @@ def combine(terms: WorkingSet, beta: np.ndarray, margin: np.ndarray) -> None:
                 margin[i] += coefficient * dense[a, i]
 
 
-@summing_kernel
+@summing_part
 def sum_products(
     terms: WorkingSet, values: np.ndarray, wanted: np.ndarray, sums: np.ndarray
 ) -> None:
@@ -115,7 +115,7 @@ def sum_products(
             sums[term] = total
 
 
-@summing_kernel
+@summing_part
 def fill_gram(terms: WorkingSet, weights: np.ndarray, wanted: np.ndarray, gram: np.ndarray) -> None:
     """Σ weights·term·term among the sparse and the `wanted` dense terms; zero for other pairs."""
     dense, dense_terms, starts, entry_terms, entry_values = terms
