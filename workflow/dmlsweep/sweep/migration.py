@@ -82,7 +82,7 @@ def after_format_1(cell: Cell, store: CellStore, budget: audit.Budget) -> Cell:
             store.add_checks({check, *audit.upgrades(old, replayed.seen.versions)})
         return cell
     successor = _successor(cell)
-    print(f"{cell.folder} is kept, but no longer used: {reason}.", file=sys.stderr)
+    print(f"{cell.folder} is to be computed again in a new folder: {reason}.", file=sys.stderr)
     if not budget.only_looking:
         store.folder.with_name(successor.folder).mkdir(exist_ok=True)
     return successor

@@ -10,7 +10,8 @@ from dmlsweep.core.parallel import using_threads
 from dmlsweep.errors import InputError
 from dmlsweep.sweep import isolation, replication
 from dmlsweep.sweep.cell import Cell
-from dmlsweep.sweep.isolation import Awaited, Done, Lost, Running
+from dmlsweep.sweep.child import Awaited
+from dmlsweep.sweep.isolation import Done, Lost, Running
 from dmlsweep.sweep.provenance import Observer, Seen
 from dmlsweep.sweep.rows import Row
 from dmlsweep.sweep.store import Pilot, Terms
