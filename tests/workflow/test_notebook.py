@@ -1,5 +1,6 @@
 """`dmlsweep.run` and `dmlsweep.load`, in a folder that `dmlsweep init` has not made."""
 
+import shutil
 from contextlib import chdir
 
 import numpy as np
@@ -70,6 +71,15 @@ def test_mistakes_are_named(results, tmp_path):
         dmlsweep.load(results.folder.parent)
     with pytest.raises(dmlsweep.InputError, match="did you mean 'seed'"):
         dmlsweep.run(results.folder.parents[1] / "study.yaml", sed=1)
+
+
+def test_a_damaged_table_is_refused(results, tmp_path):
+    table = shutil.copytree(results.folder, tmp_path / "copy") / "replications.parquet"
+    content = bytearray(table.read_bytes())
+    content[len(content) // 3] ^= 1
+    table.write_bytes(content)
+    with pytest.raises(dmlsweep.InputError, match="is damaged"):
+        dmlsweep.load(table.parent)
 
 
 def test_a_failed_sweep_raises_with_the_cause(project, monkeypatch):

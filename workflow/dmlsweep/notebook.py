@@ -1,6 +1,8 @@
 """Running a study from Python, and reading its results."""
 
+import io
 import random
+import zlib
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -14,7 +16,7 @@ from dmlsweep.core.data import Data
 from dmlsweep.errors import InputError, unknown
 from dmlsweep.pipeline import launch
 from dmlsweep.sweep import failures
-from dmlsweep.sweep.store import read_json
+from dmlsweep.sweep.file_format import read_record
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,11 +29,12 @@ class Results:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
-        self.study: dict[str, Any] = read_json(folder / "study.json")
-        if self.study is None:
+        study = read_record(folder / "study.json")
+        if study is None:
             names = sorted(str(path.parent) for path in folder.glob("*/study.json"))
             hint = f"load one of {', '.join(names)}" if names else _COLLECT_FIRST
-            raise InputError(f"{folder} holds no study's tables; {hint}")
+            raise InputError(f"{folder} has no intact study.json; {hint}")
+        self.study = study
         # All at once, so that a later run cannot leave this object with tables of two studies.
         self.replications = self._table("replications")
         self.summary = self._table("summary")
@@ -41,7 +44,10 @@ class Results:
         path = self.folder / f"{name}.parquet"
         if not path.is_file():
             raise InputError(f"{path} does not exist; {_COLLECT_FIRST}")
-        return pd.read_parquet(path)
+        content = path.read_bytes()
+        if self.study.get("checksums", {}).get(path.name) not in (None, zlib.crc32(content)):
+            raise InputError(f"{path} is damaged, or is being written; {_COLLECT_FIRST}")
+        return pd.read_parquet(io.BytesIO(content))
 
     def __repr__(self) -> str:
         partial = ", partial" if self.study["partial"] else ""
@@ -86,7 +92,7 @@ class Results:
         return report.table(self._unchanged_folder(), *arguments, **options)
 
     def _unchanged_folder(self) -> Path:
-        if read_json(self.folder / "study.json") != self.study:
+        if read_record(self.folder / "study.json") != self.study:
             raise InputError(f"{self.folder} has changed since it was loaded; load it again")
         return self.folder
 

@@ -39,6 +39,8 @@ def _plain_errors() -> Iterator[None]:
         yield
     except (InputError, OSError) as error:
         sys.exit(f"dmlsweep: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 class Head:
