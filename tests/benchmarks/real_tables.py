@@ -131,7 +131,7 @@ def planted(name, d, x, kind, draw):
     rng = np.random.default_rng([crc32(f"{name} {kind}".encode()), draw])
     z, p = standardised(x), x.shape[1]
     slopes = rng.standard_normal(p) * (rng.permutation(p) < (4 if draw % 2 else p))
-    g = standardised(z @ slopes)
+    g, shapes = standardised(z @ slopes), []
     if kind == "nonlinear":
         chances = np.abs(d @ z) / len(d) + 0.05
         shapes = [
@@ -139,7 +139,8 @@ def planted(name, d, x, kind, draw):
             for form in rng.choice(len(FORMS), 3, replace=False)
         ]
         g = 0.5 * g + standardised(standardised(np.transpose(shapes)) @ rng.choice([-1, 1], 3))
-    return dmlsweep.Data(EFFECT * d + g + rng.standard_normal(len(d)), d, x)
+    y, terms = EFFECT * d + g + rng.standard_normal(len(d)), np.column_stack([z, *shapes])
+    return dmlsweep.Data(y, d, x, outcome_terms=terms)
 
 
 def measured(data, method, draw):

@@ -18,6 +18,9 @@ from dmlsweep.estimators.views import View
 from dmlsweep.inference.variance import Effect, covariance
 from dmlsweep.learners.stacking import non_negative_slopes
 
+# The jackknife's excess that is kept, since the interval is normal and the columns were a choice.
+_CAUTION = 1.1
+
 
 class Searched:
     def __init__(self, data: Data, view: View, options: CrossFitOptions) -> None:
@@ -35,7 +38,11 @@ class Searched:
         assigned = "treatment" if data.instruments is None else "instrument"
         needed = [line for (role, _), line in stacks.items() if role != assigned]
         additions = [[found.of_the_outcome, *needed], [found.of_either, *stacks.values()]]
-        span, effects = chosen(data, found.base, map(np.vstack, additions))
+        span, effects, passed_over = chosen(data, found.base, map(np.vstack, additions))
+        if len(found.of_the_outcome):
+            # An outcome with shapes that could be found has some that could not. One of them with
+            # a χ² of 1, along what was passed over, would bias by this much of the variance.
+            effects = [effect.scaled_error(np.sqrt(1 + passed_over)) for effect in effects]
         residuals = {role: span.residual(block) for role, block in self.lines.items()}
         if data.instruments is None:
             effects = self._tightened(effects, span, residuals)
@@ -73,5 +80,5 @@ class Searched:
             variance = covariance([effect], data.clusters).item()
             excess = share / (1 - share) * noise * (effect.loadings @ effect.loadings)
             factor = max(1 - excess / variance, 1 - share) if variance else 1
-            tightened.append(effect.scaled_error(np.sqrt(factor)))
+            tightened.append(effect.scaled_error(np.sqrt(min(_CAUTION * factor, 1))))
         return tightened

@@ -36,7 +36,9 @@ def screened(controls: Controls, residuals: np.ndarray, first: Sequence[int]) ->
     """The columns `first`, and then those that say most about the residuals."""
     rows = np.arange(controls.n)
     shapes = np.array([shape_signals(controls.columns, line) for line in residuals])
-    signal = np.maximum(signals(controls, [rows, rows], list(residuals)), _SHAPE_WEIGHT * shapes)
+    signal = np.maximum(
+        signals(controls, [rows] * len(residuals), list(residuals)), _SHAPE_WEIGHT * shapes
+    )
     total = signal.sum(axis=0)
     total[list(first)] += len(residuals)
     return strongest(total, _SCREENED)

@@ -5,7 +5,6 @@ rebuilds the treatment, it leaves the effect to a handful of rows.
 """
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,16 +22,24 @@ from dmlsweep.inference.variance import Effect, covariance
 class Choice(NamedTuple):
     span: Span
     effects: list[Effect]
+    # The share of the treatment's remaining variance that only the rejected terms explain.
+    passed_over: float = 0.0
 
 
 def chosen(data: Data, base: Span, additions: Iterable[np.ndarray]) -> Choice:
     """`base`, or `base` with one of the `additions`, which are blocks of lines of growing size."""
     best = _fitted(data, base)
-    for lines in additions:
-        # Terms that leave no effect to estimate are merely not chosen.
-        with suppress(InfeasibleError):
-            if len(lines) and _pays(best, larger := _fitted(data, base.extended(lines.T)), data):
-                best = larger
+    for lines in filter(len, additions):
+        try:
+            larger = _fitted(data, base.extended(lines.T))
+        except InfeasibleError:
+            best = best._replace(passed_over=1.0)
+            continue
+        if _pays(best, larger, data):
+            best = larger
+        else:
+            before, after = (np.square(fit.effects[0].loadings).sum() for fit in (best, larger))
+            best = best._replace(passed_over=max(1 - before / after, 0))
     return best
 
 
@@ -49,12 +56,13 @@ def _fitted(data: Data, span: Span) -> Choice:
 
 def _pays(smaller: Choice, larger: Choice, data: Data) -> bool:
     """Hausman's statistic for the shift in the estimates, against the price of their variance."""
-    balance = 0.0
+    # The jackknife counts the rows that terms use up twice.
+    balance, rows_left = 0.0, (data.n - larger.span.rank) / (data.n - smaller.span.rank)
     for lean, full in zip(smaller.effects, larger.effects, strict=True):
         if lean.key.group is None:
             change = replace(full, influence=full.influence - lean.influence)
             before, after, noise = covariance([lean, full, change], data.clusters).diagonal()
             if min(before, after, noise) > 0:
                 statistic = (full.estimate - lean.estimate) ** 2 / max(noise, after - before)
-                balance += statistic - price(after / before)
+                balance += statistic - price(after / before * rows_left)
     return balance >= 0

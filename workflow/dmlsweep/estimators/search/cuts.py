@@ -35,7 +35,7 @@ class Cutter:
     def best(
         self, parents: np.ndarray, column: int, residuals: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For each parent line, the most that a cut in `column` explains, and its knot."""
+        """For each parent line, the most that a cut explains of one or two residuals, and its knot."""
         return _best_cuts(parents, self.columns[column], self.order(column), residuals)
 
     def moved(
@@ -68,7 +68,8 @@ def _best_cuts(
     parents: np.ndarray, column: np.ndarray, order: np.ndarray, residuals: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     gains, knots = np.zeros(len(parents)), np.zeros(len(parents), np.float32)
-    ordered, v, u = column[order], residuals[0][order], residuals[1][order]
+    # With one residual, the second is zero.
+    ordered, v, u = column[order], residuals[0][order], residuals[-1][order] * (len(residuals) - 1)
     for k in range(len(parents)):
         parent = parents[k][order]
         rows, length, all_v, all_u = 0, 0.0, 0.0, 0.0

@@ -11,7 +11,7 @@ from dmlsweep.estimators.regression import treatment_residual
 # The χ² in the outcome's equation that pays for multiplying the estimate's variance by e. So
 # a tenth more variance is accepted on almost any evidence, and a doubled standard error only on
 # evidence that chance gives once in a thousand.
-_PRICE = 8
+_PRICE = 14
 
 
 def price(inflation: np.ndarray | float) -> np.ndarray:
@@ -41,6 +41,10 @@ class Term(NamedTuple):
 
 def matrix(terms: Sequence[Term], n: int) -> np.ndarray:
     return np.array([term.values for term in terms], np.float32).reshape(-1, n)
+
+
+def beside(span: Span, lines: np.ndarray) -> Span:
+    return span.extended(lines.T) if len(lines) else span
 
 
 class Equations(NamedTuple):

@@ -6,7 +6,8 @@ import numpy as np
 
 from dmlsweep.core.data import Data
 from dmlsweep.core.span import Span
-from dmlsweep.estimators.search.equations import Equations
+from dmlsweep.errors import InfeasibleError
+from dmlsweep.estimators.search.equations import Equations, beside
 from dmlsweep.estimators.views import View
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.rigorous import Selector
@@ -57,15 +58,21 @@ class Columns:
         chosen = np.union1d(self._selector.select(d).support, self._selector.select(y, d).support)
         return chosen.tolist() if 2 * len(chosen) < equations.n - self.fixed.rank else []
 
+    def rest_matters(self, equations: Equations, few: Span, lines: np.ndarray) -> bool:
+        """Whether the columns beyond a few, too weak to find one by one, matter beside `lines`."""
+        if not self.all_fit or self.every.rank + len(lines) > equations.n - _FEWEST_SPARE_ROWS / 2:
+            return False
+        try:
+            return _matters(equations, beside(few, lines), beside(self.every, lines))
+        except InfeasibleError:
+            return False
 
-def rest_matters(equations: Equations, few: Span, every: Span) -> bool:
-    """Whether the columns beyond a few, too weak to find one by one, matter together.
 
-    They must also cost little precision, or move the estimate by clearly more than they cost.
-    """
+def _matters(equations: Equations, few: Span, every: Span) -> bool:
+    """They must also cost little precision, or move the estimate by clearly more than that."""
     freedom = equations.n - 1 - np.array([few.rank, every.rank])
     added, left = freedom[0] - freedom[1], freedom[1]
-    if added < 1 or left < _FEWEST_SPARE_ROWS / 2:
+    if added < 1:
         return False
     (lean, first), (full, second) = equations.fitted(few), equations.fitted(every)
     before, after = squares = np.square([first, second]).sum(axis=2)

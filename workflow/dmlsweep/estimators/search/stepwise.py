@@ -5,7 +5,9 @@ residuals is bias. Least squares on a term leaves nothing of it. This is double 
 over to nonlinear terms.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -13,7 +15,8 @@ import numpy as np
 from dmlsweep.core.span import Span
 from dmlsweep.estimators.search.candidates import Round
 from dmlsweep.estimators.search.cuts import Cutter
-from dmlsweep.estimators.search.equations import Equations, Term, matrix, price
+from dmlsweep.estimators.search.equations import Equations, Term, beside, matrix, price
+from dmlsweep.estimators.search.terms_fit import EXACT, TermsFit
 from dmlsweep.learners.controls import Controls
 
 _MOST_ROUNDS, _MOST_TERMS, _ROWS_PER_TERM = 6, 120, 5
@@ -21,86 +24,103 @@ _MOST_ROUNDS, _MOST_TERMS, _ROWS_PER_TERM = 6, 120, 5
 _VALUES_AT_ONCE = 30_000_000
 # A term of which the others leave a smaller share adds only rounding error.
 _SPANNED = 1e-4
-# Terms that leave a smaller share of a variance fit exactly, to single precision.
-EXACT = 1e-9
-# The least χ² for entry by both equations, for entry by the treatment alone, and for staying.
-_JOINT_FLOOR, _TREATMENT_FLOOR, _TO_STAY = 9, 5, 4
-# The least χ² by which a term counts as the outcome's own, which chance gives once in a hundred.
-_OUTCOME_FLOOR = 6.6
+# The least χ² for entry by the treatment alone, and by any test that sees the outcome.
+_TREATMENT_FLOOR, _FLOOR = 5, 9
+# How many terms of noise a round lets through: up to so many from this many rows on, and so many
+# more as the model grows from few terms by many. The treatment's own test multiplies the two.
+_FALSE_BY_ROWS, _MANY_ROWS = 0.27, 2000
+_FALSE_BY_TERMS, _FEW_TERMS, _MANY_TERMS = 0.12, 2, 12
+_LAXER = (2, 6)
+# A χ² with one degree of freedom has about the tail that one with two has this much further out.
+_ONE_FREEDOM_LESS = 3.6
+# Products of three columns are sought while the residuals still change much.
+_ROUNDS_WITH_TRIPLES = 2
 
 
 class RebuiltError(Exception):
-    """These terms leave nothing of the treatment. The last one completed it."""
+    """These terms leave nothing of the treatment."""
 
     def __init__(self, terms: list[Term]) -> None:
         self.terms = terms
 
 
-def search(
-    equations: Equations,
-    controls: Controls,
-    fixed: Span,
-    base: Span,
-    anchors: list[Term],
-    all_linear: bool,
-) -> list[Term]:
-    """Terms to add to `base`, which spans `fixed`, the `anchors` and perhaps all other columns."""
-    most = min(_MOST_TERMS, (equations.n - base.rank + 1) // _ROWS_PER_TERM)
-    cutter, span, terms = Cutter(controls.columns), base, list[Term]()
-    whole = np.square(base.centred(np.array([equations.d, equations.y]))).sum(axis=1)
-    for number in range(_MOST_ROUNDS):
-        theta, residuals = equations.fitted(span)
-        if residuals[1] @ residuals[1] <= EXACT**1.5 * whole[1]:
-            break
-        # Without the fixed effects, which add up: a curve of their sum would rebuild a policy.
-        targets = np.array([equations.d, equations.y - theta * equations.d])
-        fits = span.unscaled(fixed.residual(targets) - residuals)
-        residuals /= residuals.std(axis=1, keepdims=True)
-        offers = Round(controls, cutter, anchors + terms, residuals, span.root)
-        pool = chain(
-            () if all_linear else offers.plain,
-            offers.bends(),
-            offers.links(fits) if span.rank > fixed.rank else (),
-            offers.products(),
-            offers.triples() if number < 2 else (),
-            offers.steps(),
-        )
-        found = len(anchors) + len(terms)
-        added = _forward(equations, pool, span, residuals, found, most - len(terms))
-        if not added:
-            break
-        grown = Fit(equations, base, terms + added)
-        if grown.treatment_left() * np.square(base.residual(equations.d)).sum() <= EXACT * whole[0]:
-            raise RebuiltError(terms + added)
-        terms = grown.without_idle()
-        if any(term.cuts for term in terms):
-            terms = Fit(equations, base, terms).with_knots_moved(cutter)
-        span = base.extended(matrix(terms, equations.n).T)
-        if np.square(span.residual(equations.d)).sum() <= EXACT * whole[0]:
+@dataclass(frozen=True, eq=False)
+class Search:
+    equations: Equations
+    controls: Controls
+    # A constant or the fixed effects, and those with the `anchors` and perhaps all other columns.
+    fixed: Span
+    base: Span
+    anchors: list[Term]
+    # Whether further columns may enter linearly.
+    with_columns: bool
+    # Whether only the outcome's equation counts.
+    outcome_only: bool = False
+
+    def terms(self) -> list[Term]:
+        equations, base = self.equations, self.base
+        most = min(_MOST_TERMS, (base.n - base.rank + 1) // _ROWS_PER_TERM)
+        cutter, span, terms = Cutter(self.controls.columns), base, list[Term]()
+        for number in range(_MOST_ROUNDS):
+            theta, residuals = equations.fitted(span)
+            if residuals[1].var() <= EXACT**1.5 * equations.y.var():
+                break
+            # Without the fixed effects, which add up: a curve of their sum would rebuild a policy.
+            targets = np.array([equations.d, equations.y - theta * equations.d])
+            fits = span.unscaled(self.fixed.residual(targets) - residuals)
+            residuals /= residuals.std(axis=1, keepdims=True)
+            model, counted = self.anchors + terms, slice(int(self.outcome_only), None)
+            offers = Round(self.controls, cutter, model, residuals[counted], span.root)
+            pool = chain(
+                offers.plain if self.with_columns else (),
+                offers.bends(),
+                offers.links(fits[counted]) if span.rank > self.fixed.rank else (),
+                offers.products(),
+                offers.triples() if number < _ROUNDS_WITH_TRIPLES else (),
+                offers.steps(),
+            )
+            contest = partial(_Contest, self, span, residuals, len(model))
+            if not (added := _forward(contest, pool, span.n, most - len(terms))):
+                break
+            grown = self._fit(terms + added)
+            terms = grown.of_the_outcome() if self.outcome_only else grown.without_idle()
+            if any(term.cuts for term in terms):
+                terms = self._fit(self._fit(terms).with_knots_moved(cutter, counted)).terms
+            span = beside(base, matrix(terms, span.n))
+        return terms
+
+    def _fit(self, terms: list[Term]) -> TermsFit:
+        fit = TermsFit(self.equations, self.base, terms)
+        if fit.rebuilds_treatment():
             raise RebuiltError(terms)
-    return terms
+        return fit
 
 
-def _thresholds(rivals: np.ndarray, n: int, found: int) -> tuple[np.ndarray, np.ndarray]:
-    """The χ² that a term needs in both equations together, or in the treatment's alone.
+def _thresholds(rivals: np.ndarray, n: int, found: int) -> tuple[np.ndarray, ...]:
+    """The χ² that a term needs in both equations, in the treatment's, or in the outcome's.
 
     Each lets a few terms of noise through: more when rows are many, and more when real terms
-    are, as in false-discovery control. The treatment's is the laxer, since a choice that never
+    are, as in false-discovery control. The treatment's is the laxest, since a choice that never
     saw the outcome costs precision but leaves the standard error valid.
     """
-    by_rows, by_terms = min(n, 2000) / 7500, np.clip(found - 2, 0, 12) / 100
+    by_rows = _FALSE_BY_ROWS * min(n / _MANY_ROWS, 1)
+    by_terms = _FALSE_BY_TERMS * np.clip((found - _FEW_TERMS) / _MANY_TERMS, 0, 1)
     joint = 2 * np.log(rivals / (by_rows + by_terms))
-    # One degree of freedom has about a sixth of the tail that two have.
-    alone = 2 * np.log(rivals / 6 / (2 * by_rows + 6 * by_terms))
-    return np.maximum(joint, _JOINT_FLOOR), np.maximum(alone, _TREATMENT_FLOOR)
+    lax = 2 * np.log(rivals / np.dot(_LAXER, [by_rows, by_terms]))
+    return (
+        np.maximum(joint, _FLOOR),
+        np.maximum(lax - _ONE_FREEDOM_LESS, _TREATMENT_FLOOR),
+        np.maximum(joint - _ONE_FREEDOM_LESS, _FLOOR),
+    )
 
 
 class _Contest:
     """Some candidates, and their products with the residuals as winners are taken out."""
 
     def __init__(
-        self, equations: Equations, pool: list[Term], span: Span, residuals: np.ndarray, found: int
+        self, search: Search, span: Span, residuals: np.ndarray, found: int, pool: list[Term]
     ) -> None:
+        equations, self.outcome_only = search.equations, search.outcome_only
         lines = span.centred(matrix(pool, span.n)).astype(np.float32)
         lines /= np.maximum(np.linalg.norm(lines, axis=1, keepdims=True), 1e-3)
         axes = span.basis.astype(np.float32)
@@ -110,7 +130,7 @@ class _Contest:
         self.lengths = np.einsum("ji,ji->j", lines, lines).astype(float)
         self.taken = np.empty((0, span.n))
         rivals = np.array([term.rivals for term in pool])
-        self.joint, self.alone = _thresholds(rivals, equations.units, found)
+        self.bars = _thresholds(rivals, equations.units, found)
 
     def margins(self) -> np.ndarray:
         """By how much each candidate's χ² passes a threshold."""
@@ -123,7 +143,11 @@ class _Contest:
         shares = with_v**2 / (lengths * vv), (with_u - uv / vv * with_v) ** 2 / (beyond_v + EXACT)
         freedom = self.freedom - len(self.taken)
         of_d, of_y = -freedom * np.log1p(-np.minimum(shares, 1 - EXACT)) / self.inflation
-        margins = np.maximum(of_d + of_y - self.joint, of_d - self.alone)
+        joint, for_d, for_y = self.bars
+        if self.outcome_only:
+            margins = of_y - np.maximum(for_y, price(1 / np.maximum(1 - shares[0], EXACT)))
+        else:
+            margins = np.maximum(of_d + of_y - joint, of_d - for_d)
         return np.where(self.lengths > _SPANNED, margins, -np.inf)
 
     def take(self, winner: int) -> None:
@@ -135,22 +159,17 @@ class _Contest:
 
 
 def _forward(
-    equations: Equations,
-    offers: Iterable[Term],
-    span: Span,
-    residuals: np.ndarray,
-    found: int,
-    room: int,
+    contest_of: Callable[[list[Term]], _Contest], offers: Iterator[Term], n: int, room: int
 ) -> list[Term]:
     """Add the best term while it passes a threshold."""
-    size, offers = max(_VALUES_AT_ONCE // span.n, 16), iter(offers)
+    size = max(_VALUES_AT_ONCE // n, 16)
     pool = _owned(islice(offers, size))
     if not pool:
         return []
     while further := _owned(islice(offers, size // 2)):
-        margins = _Contest(equations, pool, span, residuals, found).margins()
+        margins = contest_of(pool).margins()
         pool = [pool[k] for k in np.argsort(-margins, kind="stable")[: size // 2]] + further
-    contest, chosen = _Contest(equations, pool, span, residuals, found), list[Term]()
+    contest, chosen = contest_of(pool), list[Term]()
     while len(chosen) < room and (margins := contest.margins()).max() > 0:
         # Of candidates that span the same, rounding must not decide which wins.
         winner = int(np.argmax(margins >= (1 - _SPANNED) * margins.max()))
@@ -162,84 +181,3 @@ def _forward(
 def _owned(terms: Iterator[Term]) -> list[Term]:
     """A line of a larger block would keep all of it in memory."""
     return [term._replace(values=term.values.copy()) for term in terms]
-
-
-class Fit:
-    """Least squares of both equations on some terms beside `base`."""
-
-    def __init__(self, equations: Equations, base: Span, terms: Sequence[Term]) -> None:
-        self.equations, self.base, self.terms = equations, base, list(terms)
-        self.lines = base.residual(np.vstack([matrix(terms, base.n), equations.d, equations.y]))
-        self.norms = np.maximum(np.linalg.norm(self.lines, axis=1), 1e-300)
-        self.lines /= self.norms[:, None]
-        self.gram = self.lines @ self.lines.T
-
-    def _solved(self, kept: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The slopes, their scales, both sums of squares, and both residuals' coefficients."""
-        inverse = np.linalg.inv(self.gram[np.ix_(kept, kept)] + 1e-12 * np.eye(len(kept)))
-        slopes = self.gram[-2:, kept] @ inverse
-        (vv, uv), (_, uu) = self.gram[-2:, -2:] - slopes @ self.gram[kept, -2:]
-        vv = max(vv, 1e-15)
-        given = np.array([[1, 0], [-uv / vv, 1]])
-        squares = np.maximum([vv, uu - uv**2 / vv], 1e-15)
-        return given @ slopes, np.diag(inverse), squares, given
-
-    def shares(self, kept: list[int] | None = None) -> np.ndarray:
-        """By what share each term's loss would raise either equation's sum of squares.
-
-        The outcome's holds θ fixed.
-        """
-        slopes, scales, squares, _ = self._solved(self._all if kept is None else kept)
-        return slopes**2 / np.outer(squares, scales)
-
-    @property
-    def _all(self) -> list[int]:
-        return list(range(len(self.terms)))
-
-    def treatment_left(self) -> float:
-        return self._solved(self._all)[2][0]
-
-    def _freedom(self, kept: list[int]) -> int:
-        return self.base.n - self.base.rank - len(kept)
-
-    def without_idle(self) -> list[Term]:
-        kept = self._all
-        while kept:
-            of_d, of_y = self.shares(kept)
-            evidence = self._freedom(kept) * (of_d + of_y / (1 + of_d))
-            if evidence.min() > _TO_STAY:
-                break
-            del kept[_first_lowest(evidence)]
-        return [self.terms[k] for k in kept]
-
-    def of_the_outcome(self) -> list[Term]:
-        """Those whose evidence in the outcome pays for what they take from the treatment."""
-        kept = self._all
-        if not kept:
-            return []
-        inflation = self.equations.inflation(self.lines[:-2], self._residuals()[1])
-        while kept:
-            of_d, of_y = self.shares(kept)
-            evidence = self._freedom(kept) * of_y / (1 + of_d) / inflation[kept]
-            margins = evidence - np.maximum(price(1 + of_d), _OUTCOME_FLOOR)
-            if margins.min() > 0:
-                break
-            del kept[_first_lowest(margins)]
-        return [self.terms[k] for k in kept]
-
-    def _residuals(self) -> np.ndarray:
-        slopes, _, _, given = self._solved(self._all)
-        return given @ self.lines[-2:] - slopes @ self.lines[:-2]
-
-    def with_knots_moved(self, cutter: Cutter) -> list[Term]:
-        slopes, _, squares, _ = self._solved(self._all)
-        scale = np.sqrt(squares)[:, None]
-        residuals, slopes = self._residuals() / scale, slopes / scale / self.norms[:-2]
-        return [
-            cutter.moved(term, own, residuals, self.base.root)
-            for term, own in zip(self.terms, slopes.T, strict=True)
-        ]
-
-
-def _first_lowest(values: np.ndarray) -> int:
-    return int(values.argmin())
