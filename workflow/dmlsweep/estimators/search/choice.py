@@ -5,7 +5,6 @@ rebuilds the treatment, it leaves the effect to a handful of rows.
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,9 @@ from dmlsweep.estimators import contrasts
 from dmlsweep.estimators.regression import theta_effects
 from dmlsweep.estimators.search.equations import price
 from dmlsweep.inference.variance import Effect, covariance
+
+# This factor of variance is accepted on no evidence: biases too small to show still add up.
+HARMLESS = 1.1
 
 
 class Choice(NamedTuple):
@@ -38,8 +40,7 @@ def chosen(data: Data, base: Span, additions: Iterable[np.ndarray]) -> Choice:
         if _pays(best, larger, data):
             best = larger
         else:
-            before, after = (np.square(fit.effects[0].loadings).sum() for fit in (best, larger))
-            best = best._replace(passed_over=max(1 - before / after, 0))
+            best = best._replace(passed_over=_lost(best.effects[0], larger.effects[0]))
     return best
 
 
@@ -54,15 +55,19 @@ def _fitted(data: Data, span: Span) -> Choice:
     return Choice(span, theta_effects(data, span))
 
 
+def _lost(lean: Effect, full: Effect) -> float:
+    """The share of the treatment's variance beside the leaner fit that the fuller one explains."""
+    return max(1 - (lean.loadings @ lean.loadings) / (full.loadings @ full.loadings), 0.0)
+
+
 def _pays(smaller: Choice, larger: Choice, data: Data) -> bool:
     """Hausman's statistic for the shift in the estimates, against the price of their variance."""
     # The jackknife counts the rows that terms use up twice.
     balance, rows_left = 0.0, (data.n - larger.span.rank) / (data.n - smaller.span.rank)
     for lean, full in zip(smaller.effects, larger.effects, strict=True):
-        if lean.key.group is None:
-            change = replace(full, influence=full.influence - lean.influence)
-            before, after, noise = covariance([lean, full, change], data.clusters).diagonal()
-            if min(before, after, noise) > 0:
-                statistic = (full.estimate - lean.estimate) ** 2 / max(noise, after - before)
-                balance += statistic - price(after / before * rows_left)
+        before, after = covariance([lean, full], data.clusters).diagonal()
+        noise = max(after * _lost(lean, full), after - before)
+        if lean.key.group is None and min(before, noise) > 0:
+            balance += (full.estimate - lean.estimate) ** 2 / noise
+            balance -= price(after / before * rows_left / HARMLESS)
     return balance >= 0

@@ -35,7 +35,7 @@ class Cutter:
     def best(
         self, parents: np.ndarray, column: int, residuals: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For each parent line, the most that a cut explains of one or two residuals, and its knot."""
+        """For each parent, the most that a cut explains of one or two residuals, and its knot."""
         return _best_cuts(parents, self.columns[column], self.order(column), residuals)
 
     def moved(

@@ -8,15 +8,15 @@ import numpy as np
 from dmlsweep.core.span import Span
 from dmlsweep.estimators.regression import treatment_residual
 
-# The χ² in the outcome's equation that pays for multiplying the estimate's variance by e. So
-# a tenth more variance is accepted on almost any evidence, and a doubled standard error only on
-# evidence that chance gives once in a thousand.
-_PRICE = 14
+# A control must show its worth by a χ² in proportion to the share of the precision that it costs,
+# up to one that chance gives once in 15,000. Beyond that the price rises with the logarithm,
+# since an estimate from a handful of rows has heavy tails.
+_FULL_PRICE, _PRICE_OF_LOG = 16, 5
 
 
 def price(inflation: np.ndarray | float) -> np.ndarray:
     """The χ² that a control needs, if it multiplies the variance by `inflation`."""
-    return _PRICE * np.log(inflation)
+    return np.maximum(_FULL_PRICE * (1 - 1 / inflation), _PRICE_OF_LOG * np.log(inflation))
 
 
 class Cut(NamedTuple):
@@ -37,6 +37,11 @@ class Term(NamedTuple):
     # Its factors that are steps, and the product of the others, so that knots can be moved.
     cuts: tuple[Cut, ...] = ()
     uncut: np.ndarray | float = 1.0
+
+
+def chance(terms: Sequence[Term]) -> float:
+    """About the χ² that these terms would reach in pure noise, each as the best of its rivals."""
+    return sum(2 * np.log(term.rivals) + 2 for term in terms)
 
 
 def matrix(terms: Sequence[Term], n: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The distance between rows that explains two targets best: which columns matter, and which sums."""
+"""The distance between rows that explains the targets best: which columns and sums matter."""
 
 import numpy as np
 
@@ -54,6 +54,11 @@ def learned(guess: np.ndarray, x: np.ndarray, targets: np.ndarray, plane: Span) 
     metric = metric * _fading(np.linalg.norm(metric, axis=0))
     _, lengths, axes = np.linalg.svd(metric, full_matrices=False)
     return (lengths * _fading(lengths))[:, None] * axes
+
+
+def parameters(metric: np.ndarray) -> float:
+    """About how many a learned metric has: its directions times its columns."""
+    return float(np.prod([_fading(np.linalg.norm(metric, axis=k)).sum() for k in (0, 1)]))
 
 
 def _fading(sizes: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from scipy.special import ndtri
 from dmlsweep.core.span import Span
 from dmlsweep.estimators.search import hints, metric
 from dmlsweep.estimators.search.candidates import scaled, screened
-from dmlsweep.estimators.search.equations import Equations, Term, beside, matrix
+from dmlsweep.estimators.search.equations import Equations, Term, beside, chance, matrix
 from dmlsweep.estimators.search.process import Process, kernel
 from dmlsweep.estimators.search.terms_fit import EXACT, TermsFit
 from dmlsweep.learners.controls import Controls
@@ -36,7 +36,8 @@ _WORTH_A_TERM = 0.1
 # At most one eigenfunction for this many rows, which costs a tenth of the standard error.
 _ROWS_PER_TERM = 6
 # The evidence by which a process shows at all, and by which it is the outcome's own.
-_SHOWS, _SHOWS_IN_OUTCOME = 3, 25
+_SHOWS, _SHOWS_IN_OUTCOME = 3, 15
+_PER_PARAMETER = 1.0
 # The evidence of a first guess at the metric from which learning it is worth while.
 _WORTH_LEARNING = 8
 
@@ -76,8 +77,9 @@ def smooth(controls: Controls, fit: TermsFit, theta: float, anchors: Sequence[in
     sample = _Sample(controls, equations, linear, anchors)
     paired = sample.pair(found.unscaled(equations.fitted(found)[1]))
     leads, hinted = [*paired, *_columns(fit.terms, by_term, 0)], bool(paired) or bar > notable
-    if room and (points := sample.points(leads, targets, hinted)) is not None:
-        blocks.append(_leading(*_surface(points, sample.rows, targets, linear, found), bar, room))
+    if room and (placed := sample.points(leads, targets, hinted)):
+        processes = _surface(placed[0], sample.rows, targets, linear, found)
+        blocks.append(_leading(*processes, bar, room, _PER_PARAMETER * placed[1]))
     return Smooth(*map(np.vstack, zip(*blocks, strict=True)))
 
 
@@ -97,25 +99,31 @@ def _columns(terms: Sequence[Term], evidence: np.ndarray, least: float) -> list[
 def _evidence(equations: Equations, before: Span, after: Span, terms: Sequence[Term]) -> float:
     """What the terms explain, less what their choice among rivals would by chance."""
     squares = np.square([equations.fitted(span)[1] for span in (before, after)]).sum(axis=2)
-    chance = sum(2 * np.log(term.rivals) + 2 for term in terms)
-    return equations.n * np.log(squares[0] / squares[1]).sum() - chance
+    return equations.n * np.log(squares[0] / squares[1]).sum() - chance(terms)
 
 
-def _leading(whole: Process, rest: Process, bar: float, room: int) -> Smooth:
+def _leading(whole: Process, rest: Process, bar: float, room: int, learned: float = 0) -> Smooth:
     """The eigenfunctions for the `rest` that the terms leave, or else for the `whole`.
 
     Terms that merely imitate a smooth function take its most visible part, and hide the rest. The
     sign of that is a process that explains the whole better than their own evidence, the `bar`.
+    So much of the evidence is due to what was `learned` from the same rows.
     """
 
     def wanted(process: Process) -> np.ndarray:
         counts = (process.variances[:, None] > _WORTH_A_TERM * process.ratios).sum(axis=0)
-        return np.minimum(counts, room) * (process.evidence > _SHOWS)
+        return (
+            np.minimum(counts, room)
+            * (process.evidence > _SHOWS)
+            * (process.evidence.sum() > learned)
+        )
 
-    imitated = whole.evidence.sum() > bar and wanted(whole).max() > wanted(rest).max()
+    imitated = whole.evidence.sum() - learned > bar and wanted(whole).max() > wanted(rest).max()
     process = whole if imitated else rest
     lines = process.mixes[:, : wanted(process).max()].T @ process.lines
-    return Smooth(lines[: wanted(process)[1] * (rest.evidence[1] > _SHOWS_IN_OUTCOME)], lines)
+    return Smooth(
+        lines[: wanted(process)[1] * (rest.evidence[1] - learned > _SHOWS_IN_OUTCOME)], lines
+    )
 
 
 def _curves(
@@ -176,7 +184,9 @@ class _Sample:
         places = hints.pair(self._at_rows(self.top), residuals[:, self.rows], self.controls.p)
         return self.top[places].tolist()
 
-    def points(self, leads: list[int], targets: np.ndarray, hinted: bool) -> np.ndarray | None:
+    def points(
+        self, leads: list[int], targets: np.ndarray, hinted: bool
+    ) -> tuple[np.ndarray, float] | None:
         """All rows, placed so that near ones have like targets, unless nothing speaks for that."""
         inputs = list(dict.fromkeys([*leads, *self.others, *self.top]))[:_MOST_HINTED]
         x = self._at_rows(inputs).T.astype(float)
@@ -197,4 +207,4 @@ class _Sample:
         guess = metric.start(first, np.array(marks), indexes, shown, plane)[0]
         mapping = metric.learned(guess, x, shown, plane).astype(np.float32)
         points = mapping @ self.controls.columns[inputs].clip(-_REACH, _REACH)
-        return points.T.astype(float)
+        return points.T.astype(float), metric.parameters(mapping)

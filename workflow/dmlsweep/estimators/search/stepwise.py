@@ -19,7 +19,7 @@ from dmlsweep.estimators.search.equations import Equations, Term, beside, matrix
 from dmlsweep.estimators.search.terms_fit import EXACT, TermsFit
 from dmlsweep.learners.controls import Controls
 
-_MOST_ROUNDS, _MOST_TERMS, _ROWS_PER_TERM = 6, 120, 5
+_MOST_ROUNDS, _MOST_TERMS, _ROWS_PER_TERM = 8, 120, 5
 # Candidates are judged about this many values at a time, which bounds the memory.
 _VALUES_AT_ONCE = 30_000_000
 # A term of which the others leave a smaller share adds only rounding error.
@@ -65,16 +65,13 @@ class Search:
             theta, residuals = equations.fitted(span)
             if residuals[1].var() <= EXACT**1.5 * equations.y.var():
                 break
-            # Without the fixed effects, which add up: a curve of their sum would rebuild a policy.
-            targets = np.array([equations.d, equations.y - theta * equations.d])
-            fits = span.unscaled(self.fixed.residual(targets) - residuals)
             residuals /= residuals.std(axis=1, keepdims=True)
             model, counted = self.anchors + terms, slice(int(self.outcome_only), None)
             offers = Round(self.controls, cutter, model, residuals[counted], span.root)
             pool = chain(
                 offers.plain if self.with_columns else (),
                 offers.bends(),
-                offers.links(fits[counted]) if span.rank > self.fixed.rank else (),
+                offers.links(self._linear_fits(terms, theta)[counted]),
                 offers.products(),
                 offers.triples() if number < _ROUNDS_WITH_TRIPLES else (),
                 offers.steps(),
@@ -88,6 +85,13 @@ class Search:
                 terms = self._fit(self._fit(terms).with_knots_moved(cutter, counted)).terms
             span = beside(base, matrix(terms, span.n))
         return terms
+
+    def _linear_fits(self, terms: list[Term], theta: float) -> np.ndarray:
+        """Without the fixed effects, which add up: a curve of their sum would rebuild a policy."""
+        d, y = self.equations.d, self.equations.y
+        linear = beside(self.base, matrix([term for term in terms if term.linear], len(d)))
+        targets = np.array([d, y - theta * d])
+        return linear.unscaled(self.fixed.residual(targets) - linear.residual(targets))
 
     def _fit(self, terms: list[Term]) -> TermsFit:
         fit = TermsFit(self.equations, self.base, terms)

@@ -11,7 +11,7 @@ from dmlsweep.core.linear_algebra import correlations
 from dmlsweep.core.span import Span
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import contrasts
-from dmlsweep.estimators.search.choice import chosen
+from dmlsweep.estimators.search.choice import HARMLESS, chosen
 from dmlsweep.estimators.search.equations import Equations, Term, beside, matrix
 from dmlsweep.estimators.search.linear import Columns
 from dmlsweep.estimators.search.smooth import smooth
@@ -20,9 +20,6 @@ from dmlsweep.estimators.search.terms_fit import TermsFit
 from dmlsweep.estimators.views import View
 from dmlsweep.learners.controls import Controls
 
-# Terms of the treatment alone that raise the variance by less than this factor will stay, so the
-# outcome needs no search of its own.
-_HARMLESS = 1.1
 # A treatment that is an exact function of this few controls is refused. A term is part of that
 # function if its loss would multiply the rounding error's square by this much.
 _FEW_CULPRITS, _CULPABLE = 3, 1e3
@@ -102,10 +99,11 @@ def _searched(
 
 def _of_the_outcome(data: Data, search: Search, fit: TermsFit) -> list[Term]:
     """Sought afresh if need be, as terms chosen for the treatment make poor stand-ins for them."""
-    kept = fit.of_the_outcome()
-    if TermsFit(fit.equations, fit.base, kept).treatment_left() < _HARMLESS * fit.treatment_left():
-        return kept
-    return _terms(data, replace(search, base=fit.base, with_columns=False, outcome_only=True))
+    kept = TermsFit(fit.equations, fit.base, fit.of_the_outcome())
+    if kept.treatment_left() < HARMLESS * fit.treatment_left():
+        return kept.terms
+    fresh = _terms(data, replace(search, base=fit.base, with_columns=False, outcome_only=True))
+    return min(TermsFit(fit.equations, fit.base, fresh), kept, key=TermsFit.outcome_loss).terms
 
 
 def _terms(data: Data, search: Search) -> list[Term]:

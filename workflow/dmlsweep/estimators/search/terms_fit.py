@@ -6,7 +6,7 @@ import numpy as np
 
 from dmlsweep.core.span import Span
 from dmlsweep.estimators.search.cuts import Cutter
-from dmlsweep.estimators.search.equations import Equations, Term, matrix, price
+from dmlsweep.estimators.search.equations import Equations, Term, chance, matrix, price
 
 # Terms that leave a smaller share of a variance fit exactly, to single precision.
 EXACT = 1e-9
@@ -51,6 +51,10 @@ class TermsFit:
         """The share of its variance."""
         squares = self._solved(self._all)[2][0] * self.norms[-2] ** 2
         return squares / self.base.n / self.equations.d.var()
+
+    def outcome_loss(self) -> float:
+        """The outcome's deviance, plus what the choice of these terms would gain by chance."""
+        return self.base.n * np.log(self._solved(self._all)[2][1]) + chance(self.terms)
 
     def rebuilds_treatment(self) -> bool:
         return self.treatment_left() <= EXACT
