@@ -125,3 +125,15 @@ def test_a_number_that_a_full_disk_changed_is_computed_again(old):
     pq.write_table(pa.Table.from_pylist(rows, table.schema), shard)
     assert [job.replications for job in old.run_here().jobs] == [1]
     assert_as_from_an_empty_store(old)
+
+
+def test_a_flipped_bit_in_an_old_footer_gives_no_other_rows():
+    path = min(WRITTEN_BY_0_1_0.rglob("*.parquet"))
+    intact = path.read_bytes()
+    rows, _ = file_format.read_table(intact, path, range(4))
+    footer = len(intact) - 8 - pq.read_metadata(path).serialized_size
+    for place in range(8 * footer, 8 * intact.index(b'{"format"')):
+        damaged = bytearray(intact)
+        damaged[place // 8] ^= 1 << place % 8
+        found = file_format.read_table(bytes(damaged), path, range(4))
+        assert found is None or found[0].equals(rows)

@@ -62,7 +62,7 @@ def read_table(content: bytes, path: Path, span: range) -> tuple[pa.Table, dict[
             return None
         table = file.read(use_threads=False).replace_schema_metadata()
         if about["format"] == 1:
-            sound = _is_sound_format_1(table, about, span)
+            sound = _has_sound_footer(file, table) and _is_sound_format_1(table, about, span)
             return (
                 (_from_format_1(table), {**about, "inputs": {}, "anchors": []}) if sound else None
             )
@@ -103,8 +103,14 @@ def _write(path: Path, content: bytes) -> None:
         draft.write_bytes(content)
 
 
+def _has_sound_footer(file: pq.ParquetFile, table: pa.Table) -> bool:
+    """Format 1 has no checksum there, and one bit makes compressed pages pass for numbers."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    codecs = {group.column(i).compression for group in groups for i in range(group.num_columns)}
+    return codecs == {"SNAPPY"} and len(table) == file.metadata.num_rows
+
+
 def _is_sound_format_1(table: pa.Table, about: Mapping[str, Any], span: range) -> bool:
-    """Its checksums leave out the footer, so its rows must at least make sense."""
     if not table.schema.equals(_FORMAT_1) or not isinstance(about["versions"], dict):
         return False
     table.validate(full=True)
