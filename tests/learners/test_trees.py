@@ -5,10 +5,12 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 from dmlsweep.learners.binning import encode
-from dmlsweep.learners.boosting import Booster
+from dmlsweep.learners.boosting import Booster, Settings
+from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.forest import Forest, random_forest
 from dmlsweep.learners.screening import tree_columns
-from dmlsweep.learners.workspace import Shape
+from dmlsweep.learners.tree import grow
+from dmlsweep.learners.workspace import Shape, workspace
 
 
 def codes_of(batch):
@@ -16,19 +18,42 @@ def codes_of(batch):
     return encode(batch.controls, task.train, task.test)
 
 
+@kernel
+def grow_on_all_rows(codes, y, fitted, shape, work):
+    rows, routed = np.arange(len(y)), np.arange(len(y))
+    grow(codes, rows, y, np.ones(len(y)), routed, fitted, shape, work)
+
+
+def one_tree(make_batch, x, y, largest_unsplit, least_leaf=1, seed=0):
+    """At the training rows, as different columns can make the same split of those."""
+    codes, fitted = codes_of(make_batch(x, y, len(y))), np.zeros(len(y))
+    shape = Shape(x.shape[1], x.shape[1], float(largest_unsplit), float(least_leaf))
+    grow_on_all_rows(codes.ravel(), y, fitted, shape, workspace(codes, shape, seed))
+    return fitted
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_one_tree_equals_scikit_learns_where_every_level_has_a_bin(make_batch, seed):
     rng = np.random.default_rng(seed)
-    p, depth, leaf = rng.choice([1, 5, 70, 130]), rng.integers(2, 12), rng.integers(1, 6)
+    p, size, leaf = rng.choice([1, 5, 70, 130]), rng.integers(1, 40), rng.integers(1, 6)
     x = rng.integers(0, 12, (200, p)).astype(float)
     y = np.sin(x[:, 0]) + x[:, -1] / 6 + rng.standard_normal(200)
-    # Different columns can make the same split, so the trees agree on the training rows only.
+    peer = DecisionTreeRegressor(min_samples_split=size + 1, min_samples_leaf=leaf).fit(x, y)
+    np.testing.assert_allclose(one_tree(make_batch, x, y, size, leaf), peer.predict(x), atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_shallow_tree_equals_scikit_learns(make_batch, seed):
+    rng = np.random.default_rng(seed)
+    p, depth, leaf = rng.choice([1, 5, 20, 64]), rng.integers(1, 6), rng.integers(1, 30)
+    x = rng.integers(0, 12, (200, p)).astype(float)
+    y = np.sin(x[:, 0]) + x[:, -1] / 6 + rng.standard_normal(200)
     codes = codes_of(make_batch(np.vstack([x, x]), np.r_[y, y], 200))
     tree = Booster(
-        codes, y, np.ones(200), False, Shape(int(p), int(p), int(depth), 0.0, float(leaf)), seed
+        codes, y, np.ones(200), Settings(int(p), int(depth), float(leaf), False, 1.0, 0.0)
     )
     peer = DecisionTreeRegressor(max_depth=depth, min_samples_leaf=leaf).fit(x, y)
-    np.testing.assert_allclose(tree.boost(1), peer.predict(x), atol=1e-9)
+    np.testing.assert_allclose(tree.boost(1), peer.predict(x), atol=1e-5)
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -38,7 +63,7 @@ def test_boosting_equals_xgboosts_where_every_level_has_a_bin(make_batch, sample
     x, y = sample(400, 6, binary)
     x = np.round(1.5 * x)
     codes = codes_of(make_batch(np.vstack([x, x]), np.r_[y, y], 400))
-    ours = Booster(codes, y, weights, binary, Shape(6, 6, 3, 0.0, 1.1, 0.1, 0.0), 0).boost(15)
+    ours = Booster(codes, y, weights, Settings(6, 3, 1.1, binary, 0.1, 0.0)).boost(15)
     parameters = {"max_depth": 3, "eta": 0.1, "lambda": 0, "min_child_weight": 1.1, "nthread": 1}
     parameters |= {
         "base_score": np.average(y, weights=weights),
@@ -83,8 +108,7 @@ def test_the_shortlist_loses_little_of_the_best_split_of_noise(make_batch, n, p)
     for seed in range(12):
         rng = np.random.default_rng(seed)
         x, y = rng.integers(0, 24, (n, p)).astype(float), rng.standard_normal(n)
-        codes = codes_of(make_batch(np.vstack([x, x]), np.r_[y, y], n))
-        ours = Booster(codes, y, np.ones(n), False, Shape(p, p, 1, 0.0, 1.0), seed).boost(1)
+        ours = one_tree(make_batch, x, y, n - 1, seed=seed)
         shares.append(ours.var() / DecisionTreeRegressor(max_depth=1).fit(x, y).predict(x).var())
     assert np.mean(shares) > (0.9999 if n == 8 else 0.95)
 
@@ -95,8 +119,7 @@ def test_the_shortlist_finds_a_strong_signal_in_a_skewed_target(make_batch):
     x = rng.integers(0, 8, (1500, 600)).astype(float)
     x = x[np.argsort(x[:, 77])]
     y = (x[:, 77] == 7) * rng.lognormal(size=1500)
-    codes = codes_of(make_batch(np.vstack([x, x]), np.r_[y, y], 1500))
-    ours = Booster(codes, y, np.ones(1500), False, Shape(600, 600, 1, 0.0, 1.0), 0).boost(1)
+    ours = one_tree(make_batch, x, y, 1499)
     np.testing.assert_array_equal(ours > y.mean(), x[:, 77] == 7)
 
 

@@ -43,7 +43,7 @@ LEARNERS: dict[str, Learner] = {
     "forest": Learner("forest:forest", 2, reads=(*_SETTINGS, *_FOREST)),
     "random-forest": Learner("forest:random_forest", 2, reads=_FOREST),
     "tuned-forest": Learner("tuned_forest:tuned_forest", 2, reads=("trees",)),
-    "boosting": Learner("boosting:boosting", reads=_SETTINGS),
+    "boosting": Learner("boosting:boosting", 2, reads=_SETTINGS),
     "xgboost": Learner("xgb:xgboost", reads=_SETTINGS),
     "zero": Learner("zero:zero", bounded=False),
 }

@@ -1,8 +1,10 @@
 """Gradient boosting on screened columns, stopped early.
 
 On so few columns xgboost spends its time between trees, not in them, so the tuned learner grows
-them with the forest's kernel. `xgb.py` has the library's version.
+them with a kernel of our own. `xgb.py` has the library's version.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +13,10 @@ from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.binning import encode
 from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.screening import tree_columns
+from dmlsweep.learners.shallow_tree import ShallowTree, add_predictions, empty_tree, fit_tree
 from dmlsweep.learners.task import Batch, Prediction, Task, best_steps
-from dmlsweep.learners.tree import grow
 from dmlsweep.learners.weights import variance
-from dmlsweep.learners.workspace import Shape, Workspace, workspace
 
-_RATE = 0.1
 _ROUNDS_PER_STEP = 4
 _MOST_STEPS = 250
 _PATIENCE_STEPS = 4
@@ -24,36 +24,38 @@ _PATIENCE_STEPS = 4
 _LEAST_PROGRESS = 2e-4
 
 
+class Settings(NamedTuple):
+    width: int
+    depth: int
+    least_leaf: float
+    binary: bool
+    rate: float = 0.1
+    # Added to each leaf's weight.
+    ridge: float = 1.0
+
+
 class Booster:
     """Fits the first rows of `codes` to `target`, each weighing `counts`, and predicts the rest."""
 
     def __init__(
-        self,
-        codes: np.ndarray,
-        target: np.ndarray,
-        counts: np.ndarray,
-        binary: bool,
-        shape: Shape,
-        seed: int,
-    ):
-        self.codes, self.target, self.binary, self.shape = codes.ravel(), target, binary, shape
-        self.counts, shares = counts, target * (counts / counts.mean())
-        self.margin = np.full(codes.shape[1], log_odds(shares) if binary else shares.mean())
-        self.work = workspace(codes, shape, seed)
+        self, codes: np.ndarray, target: np.ndarray, counts: np.ndarray, settings: Settings
+    ) -> None:
+        self.codes, self.target, self.counts, self.settings = (
+            codes.ravel(),
+            target,
+            counts,
+            settings,
+        )
+        shares = target * (counts / counts.mean())
+        self.margin = np.full(
+            codes.shape[1], log_odds(shares) if settings.binary else shares.mean()
+        )
+        self.tree = empty_tree(len(target), settings.width, settings.depth)
 
     def boost(self, rounds: int) -> np.ndarray:
-        _boost(
-            self.codes,
-            self.target,
-            self.counts,
-            self.binary,
-            rounds,
-            self.margin,
-            self.shape,
-            self.work,
-        )
+        _boost(self.codes, self.target, self.counts, rounds, self.margin, self.settings, self.tree)
         margin = self.margin[len(self.target) :]
-        return expit(margin) if self.binary else margin.copy()
+        return expit(margin) if self.settings.binary else margin.copy()
 
 
 @kernel
@@ -61,22 +63,22 @@ def _boost(
     codes: np.ndarray,
     target: np.ndarray,
     counts: np.ndarray,
-    binary: bool,
     rounds: int,
     margin: np.ndarray,
-    shape: Shape,
-    work: Workspace,
+    settings: Settings,
+    tree: ShallowTree,
 ) -> None:
     n = len(target)
-    gradient, hessian = np.empty(n), counts.copy()
+    gradient, hessian, values = np.empty(n), counts.copy(), np.empty(1 << settings.depth)
     for _ in range(rounds):
         for row in range(n):
             fitted = margin[row]
-            if binary:
-                fitted = 1 / (1 + np.exp(-fitted))
+            if settings.binary:
+                fitted = 1 / (1 + np.exp(np.float32(-fitted)))
                 hessian[row] = counts[row] * max(fitted * (1 - fitted), 1e-6)
             gradient[row] = counts[row] * (target[row] - fitted)
-        grow(codes, np.arange(n), gradient, hessian, np.arange(len(margin)), margin, shape, work)
+        fit_tree(codes, gradient, hessian, settings.least_leaf, settings.ridge, tree, values)
+        add_predictions(codes, tree, values, settings.rate, margin)
 
 
 def least_leaf(task: Task) -> float:
@@ -91,28 +93,29 @@ def _fit(batch: Batch, task: Task, screened: list[np.ndarray]) -> Prediction:
     """One model for each inner split. They stop together, and their mean predicts the test rows."""
     n, width = round(task.counts(task.train).sum()), len(screened[0])
     depth = 2 if n < 200 else 3 if n < 2000 else 4
-    shape = Shape(width, width, depth, 0.0, float(least_leaf(task)), _RATE, 1.0)
+    settings = Settings(width, depth, float(least_leaf(task)), task.binary)
     boosters = []
     for (rows, validation), chosen in zip(task.splits, screened, strict=False):
         codes = encode(batch.controls, rows, np.r_[validation, task.test], chosen)
-        boosters.append(
-            Booster(codes, task.target[rows], task.counts(rows), task.binary, shape, task.seed)
-        )
+        boosters.append(Booster(codes, task.target[rows], task.counts(rows), settings))
     held = [split.validation for split in task.splits]
     truths = [task.target[rows] for rows in held]
-    history, losses, totals = [], [], [np.inf] * _PATIENCE_STEPS
+    history: dict[int, list[np.ndarray]] = {}
+    losses, totals = [], [np.inf] * _PATIENCE_STEPS
     for step in range(_MOST_STEPS):
         fitted = [booster.boost(_ROUNDS_PER_STEP if step else 0) for booster in boosters]
         errors = [
             truth - values[: len(truth)] for truth, values in zip(truths, fitted, strict=True)
         ]
-        history.append([values.astype(np.float32) for values in fitted])
         losses.append([task.total(e * e, rows) for e, rows in zip(errors, held, strict=True)])
         totals.append(np.sum(losses[-1]))
+        best, own_steps = best_steps(np.transpose(losses))
+        history = {
+            s: kept for s, kept in (history | {step: fitted}).items() if s in (best, *own_steps)
+        }
         if min(totals[-_PATIENCE_STEPS:]) >= (1 - _LEAST_PROGRESS) * min(totals[:-_PATIENCE_STEPS]):
             break
-    best, own_steps = best_steps(np.transpose(losses))
-    test = np.mean([values[-len(task.test) :] for values in history[best]], axis=0, dtype=float)
+    test = np.mean([values[-len(task.test) :] for values in history[best]], axis=0)
     inner = [history[own][k][: len(truths[k])] for k, own in enumerate(own_steps)]
     return Prediction(test, task.in_training_order(inner))
 

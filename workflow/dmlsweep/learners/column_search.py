@@ -7,16 +7,16 @@ from dmlsweep.learners.binning import BLOCK, LEVELS
 from dmlsweep.learners.compiled import inner_kernel
 from dmlsweep.learners.shortlist import begin, consider
 from dmlsweep.learners.split_search import (
+    FULL_SCALE,
     SMALL_NODE,
     Block,
+    fill_histogram,
     gains_by_comparison,
-    gains_by_histogram,
     highest_gain,
+    take_gains,
 )
 from dmlsweep.learners.workspace import Shape, Workspace
 
-# A node's weights and its absolute sums are each scaled to about this total, to fit 32 bits.
-FULL_SCALE = 2.0**30
 # Among so few rows, one of the first blocks drawn nearly always has a split that none can beat.
 _TINY_NODE = 8
 _GATHERED_AT_ONCE = 4
@@ -134,7 +134,8 @@ def best_column(
         if count <= SMALL_NODE:
             gains_by_comparison(block, work.sums, work.weights, total, least, work.scratch, gains)
         else:
-            gains_by_histogram(block, work.packed, total, least, work.histogram, gains)
+            fill_histogram(block, work.packed, work.histogram)
+            take_gains(work.histogram, width, total, np.float32(0), least, gains)
         used, top = min(BLOCK, wanted), np.float32(0)
         for lane in range(width):
             top = max(top, gains[lane])

@@ -14,8 +14,6 @@ from dmlsweep.learners.task import Batch, Prediction, Task
 from dmlsweep.learners.tree import grow
 from dmlsweep.learners.workspace import Shape, Workspace, workspace
 
-_UNLIMITED_DEPTH = 1 << 30
-
 
 class Forest(NamedTuple):
     columns: int
@@ -39,11 +37,7 @@ class Forest(NamedTuple):
         All rows are drawn equally often, and each draw weighs as much as its row `counts`.
         """
         shape = Shape(
-            self.columns,
-            self.columns_per_split,
-            _UNLIMITED_DEPTH,
-            float(self.node_size),
-            float(self.least_leaf),
+            self.columns, self.columns_per_split, float(self.node_size), float(self.least_leaf)
         )
         draws = max(1, round(self.sample_fraction * len(target)))
         totals, votes = np.zeros((2, codes.shape[1]))

@@ -13,6 +13,8 @@ from dmlsweep.learners import lanes
 from dmlsweep.learners.binning import BLOCK, LEVELS
 from dmlsweep.learners.compiled import inner_kernel
 
+# A node's weights and its absolute sums are each scaled to about this total, to fit 32 bits.
+FULL_SCALE = 2.0**30
 # Columns are compared on 32 bins of eight codes each, or code by code in nodes this small.
 SMALL_NODE = 16
 _BINS = 32
@@ -51,15 +53,13 @@ def _count(
 
 
 @inner_kernel
-def gains_by_histogram(
-    block: Block,
-    packed: np.ndarray,
-    total: np.float32,
-    least: np.float32,
-    histogram: np.ndarray,
-    gains: np.ndarray,
-) -> None:
-    """Each column's best gain. `packed` holds each row's sum and weight in one number."""
+def unpacked(value: int) -> tuple[float, float]:
+    """The sum and the weight that one number holds, so that one addition serves both."""
+    return float(value >> 32), float(value & 0xFFFFFFFF)
+
+
+@inner_kernel
+def fill_histogram(block: Block, packed: np.ndarray, histogram: np.ndarray) -> None:
     codes, starts, offset, ahead, width = block
     # A last group of up to four columns is filled only that far.
     groups, rest = divmod(width + _GROUP // 2 - 1, _GROUP)
@@ -70,14 +70,26 @@ def gains_by_histogram(
             _count(codes, row, group, _GROUP, value, histogram)
         if rest >= _GROUP // 2:
             _count(codes, row, groups, _GROUP // 2, value, histogram)
-    zero = lanes.splat(np.float32(0))
+
+
+@inner_kernel
+def take_gains(
+    histogram: np.ndarray,
+    width: int,
+    total: np.float32,
+    mean: np.float32,
+    least: np.float32,
+    gains: np.ndarray,
+) -> None:
+    """Each column's best gain, for targets whose `mean` is yet to be taken out. This clears it."""
+    zero, means = lanes.splat(np.float32(0)), lanes.splat(mean)
     totals, least_product = lanes.splat(total), lanes.splat(least * (total - least))
     for column in range(0, width, lanes.WIDTH):
         side_weight = side_sum = best = zero
         for slot in range(column * _BINS, column * _BINS + LEVELS, _GROUP):
             weight, added = lanes.take_halves(histogram, slot, slot + LEVELS)
             side_weight, side_sum = side_weight + weight, side_sum + added
-            best = better(best, side_sum, side_weight, totals, least_product)
+            best = better(best, side_sum - means * side_weight, side_weight, totals, least_product)
         lanes.store(gains, column, best)
 
 
@@ -91,7 +103,7 @@ def gains_by_comparison(
     scratch: np.ndarray,
     gains: np.ndarray,
 ) -> None:
-    """The same for a small node, trying each row's own code as the threshold, two at a time."""
+    """Each column's best gain in a small node, trying each row's own code as the threshold."""
     codes, starts, offset, ahead, width = block
     count = len(starts)
     for start in starts:
@@ -137,26 +149,28 @@ def best_threshold(
     block: Block,
     packed: np.ndarray,
     total: np.float32,
+    mean: np.float32,
     least: np.float32,
     histogram: np.ndarray,
     occupied: np.ndarray,
-) -> int:
-    """The highest code that goes left in one column's best split, or −1 if none is allowed."""
+) -> tuple[int, int]:
+    """One column's best split: the highest code that goes left, or −1, and that side's total."""
     for i in range(len(block.starts)):
         code = np.uint64(block.codes[np.uint64(block.offset + block.starts[i])])
         histogram[code] += packed[i]
         occupied[code >> np.uint64(6)] |= np.uint64(1) << (code & np.uint64(63))
-    side, previous, threshold, best = 0, 0, -1, -1.0
+    side, left, previous, threshold, best = 0, 0, 0, -1, -1.0
     for word in range(LEVELS // 64):
         bits, occupied[word] = occupied[word], 0
         while bits:
             level = 64 * word + np.int64(trailing_zeros(bits))  # type: ignore[call-arg]
             bits &= bits - np.uint64(1)
-            side_weight, side_sum = float(side & 0xFFFFFFFF), float(side >> 32)
+            side_sum, side_weight = unpacked(side)
+            side_sum -= mean * side_weight
             if least <= side_weight <= total - least:
                 gain = side_sum * side_sum / (side_weight * (total - side_weight))
                 if gain > best:
-                    best, threshold = gain, (previous + level - 1) // 2
+                    best, threshold, left = gain, (previous + level - 1) // 2, side
             side += histogram[level]
             previous, histogram[level] = level, 0
-    return threshold
+    return threshold, left

@@ -1,11 +1,11 @@
-"""Grow one regression tree and add its predictions. Forests and boosting are both made of this."""
+"""Grow one tree of a forest and add its predictions."""
 
 import numpy as np
 
 from dmlsweep.learners.binning import BLOCK
-from dmlsweep.learners.column_search import FULL_SCALE, best_column
+from dmlsweep.learners.column_search import best_column
 from dmlsweep.learners.compiled import inner_kernel
-from dmlsweep.learners.split_search import SMALL_NODE, Block, best_threshold
+from dmlsweep.learners.split_search import FULL_SCALE, SMALL_NODE, Block, best_threshold
 from dmlsweep.learners.workspace import Shape, Workspace
 
 
@@ -81,8 +81,7 @@ def grow(
             offset, threshold = 0, -1
             scale, count = FULL_SCALE / total_weight, end - start
             if (
-                depth < shape.depth
-                and total_weight > shape.largest_unsplit
+                total_weight > shape.largest_unsplit
                 and total_weight >= 2 * shape.least_leaf
                 and _describe(node, sums, weights, total_sum / total_weight, scale, work)
             ):
@@ -93,13 +92,13 @@ def grow(
                     codes, count, depth, least, shape, work
                 )
                 column = Block(codes, work.starts[:count], offset, offset, 1)
-                threshold = best_threshold(
-                    column, work.packed, total, least, work.histogram, work.occupied
+                threshold, _ = best_threshold(
+                    column, work.packed, total, np.float32(0), least, work.histogram, work.occupied
                 )
             reaching = routed[routed_start:routed_end]
             if threshold < 0:
                 for row in reaching:
-                    predictions[row] += shape.rate * total_sum / (total_weight + shape.ridge)
+                    predictions[row] += total_sum / total_weight
                 break
             middle = start + _partition(codes, offset, threshold, node, work.starts)
             routed_middle = routed_start + _partition(

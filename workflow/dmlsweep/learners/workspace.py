@@ -1,4 +1,4 @@
-"""The limits on a tree, and the memory that growing one needs."""
+"""The limits on a forest's tree, and the memory that growing one needs."""
 
 from typing import NamedTuple
 
@@ -19,13 +19,9 @@ _SHORTLIST_LENGTHS = ((1000, 32), (96, 16), (0, 0))
 class Shape(NamedTuple):
     columns: int
     columns_per_split: int
-    depth: int
     # A node of this weight or less is not split, and no split leaves less than `least_leaf`.
     largest_unsplit: float
     least_leaf: float
-    # A leaf predicts rate · sum / (weight + ridge).
-    rate: float = 1.0
-    ridge: float = 0.0
 
 
 class Workspace(NamedTuple):
