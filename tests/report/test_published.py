@@ -1,6 +1,8 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -80,8 +82,11 @@ def test_the_right_mean_with_the_wrong_spread_does_not_agree(study):
         .itertuples()
     )
     assert row.verdict == published.SD_DIFFERS
-    error = np.hypot(0.0452 / np.sqrt(2 * 503), errors.std(ddof=1) / np.sqrt(2 * 199))
-    assert row.sd_z == pytest.approx((errors.std(ddof=1) - 0.0452) / error)
+    chance = stats.f.sf(errors.var(ddof=1) / 0.0452**2, 199, 503)
+    assert row.sd_z == pytest.approx(stats.norm.isf(chance))
+    assert stats.f.sf((1 + row.sd_detectable / 0.0452) ** 2, 199, 503) == pytest.approx(
+        stats.norm.sf(3)
+    )
     assert not row.tells_from_zero
 
 
@@ -137,3 +142,22 @@ def test_dsl_plus_is_set_beside_the_published_dsl(study):
     rows = published.improvement(analysis.results, analysis.summary)
     assert rows["z"].between(-3, -2).all()
     assert set(rows["verdict"]) == {"within error"}
+
+
+def test_the_counts_in_the_manual_follow_from_the_recorded_run():
+    docs = Path(__file__).parents[2] / "docs"
+    keys = ["treatment", "n", "p", "method", "score"]
+    ours = pd.read_csv(docs / "alanazi2022-summary.csv").rename(columns={"estimator": "method"})
+    ours = ours.set_index(keys).sort_index()
+    theirs = pd.read_csv(Path(papers.__file__).with_name("transcribed") / "alanazi2022.csv")
+    found = []
+    for row in theirs[theirs["fault"].isna() & theirs["sd"].notna()].to_dict("records"):
+        cell = ours.loc[tuple(row[key] for key in keys)].copy()
+        if row["trimmed"] and cell["replications"] >= 100:
+            cell["sd"] *= stats.truncnorm.std(*stats.norm.ppf([0.01, 0.99]))
+        found.append(published.differences(row, cell))
+    found = pd.DataFrame(found)
+    means, sds = ((found[z].abs() <= published.BAND).sum() for z in ("z", "sd_z"))
+    text = " ".join((docs / "reproduction.md").read_text(encoding="utf-8").split())
+    assert f"Of the {len(found)} usable published rows, {means} means and {sds} SDs agree" in text
+    assert f"{found['tells_from_zero'].sum()} comparisons" in text

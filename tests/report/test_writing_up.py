@@ -74,6 +74,11 @@ def test_a_sweep_of_one_parameter_at_a_time_gives_one_panel(make_results):
     assert len(figure(make_results(grids=grids, replications=3), "rmse", "n").axes) == 1
 
 
+def test_a_ragged_grid_keeps_its_short_row(make_results):
+    grids = [{"design": "d", "n": [1, 2], "p": 3}, {"design": "d", "n": 1, "p": 4}]
+    assert "p=4" in table(make_results(grids=grids, replications=3), "rmse", "n")
+
+
 def test_estimands_get_panels_and_can_be_chosen(make_results):
     def two(*_):
         return [{"estimate": ERRORS + i, "estimand": e} for i, e in enumerate(["ate", "att"])]

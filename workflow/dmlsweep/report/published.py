@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import fdtr, fdtrc, fdtri, ndtr, ndtri
 
 from dmlsweep.report import papers
 from dmlsweep.report.collected import Results
@@ -72,14 +73,17 @@ def differences(row: Mapping[str, Any], ours: Any) -> dict[str, Any]:
     """How far our bias and SD lie from a published row's, and how far they would have to."""
     count, sd = row["replications"], row.get("sd", np.nan)
     bias_error = np.hypot(row.get("sd", ours.sd) / np.sqrt(count), ours.bias_mcse)
-    sd_error = np.hypot(sd / np.sqrt(2 * (count - 1)), ours.sd_mcse)
+    # An F test, as a z. A short run whose SD is low by chance also understates that SD's error.
+    freedom, ratio = (ours.replications - 1, count - 1), (ours.sd / sd) ** 2
+    below, above = fdtr(*freedom, ratio), fdtrc(*freedom, ratio)
+    limits = np.sqrt(fdtri(*freedom, ndtr([-BAND, BAND])))
     return {
         "z": _z(ours.bias - row["bias"], bias_error),
         "bias_detectable": BAND * bias_error,
         # If not, any unbiased estimator would have agreed as well.
         "tells_from_zero": bool(abs(row["bias"]) > BAND * bias_error),
-        "sd_z": _z(ours.sd - sd, sd_error),
-        "sd_detectable": BAND * sd_error,
+        "sd_z": np.sign(above - below) * ndtri(np.maximum(np.minimum(below, above), 1e-300)),
+        "sd_detectable": sd * np.abs(limits - 1).max(),
     }
 
 

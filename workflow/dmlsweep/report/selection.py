@@ -97,8 +97,10 @@ class Selection:
             place: dict.fromkeys(v for line in lines.values() for v in line.cells if v is not None)
             for place, lines in places.items()
         }
-        # A study that varies one parameter at a time has many places with a single value.
-        kept = [place for place in places if len(values[place]) > 1] or list(places)
+        kept = [place for place in places if values[place] or against is None]
+        swept = [place for place in kept if len(values[place]) > 1]
+        # In a study that varies one parameter at a time, most places belong to the other sweeps.
+        kept = swept if 0 < 2 * len(swept) < len(kept) else kept
         kept.sort(
             key=lambda place: min(min(line.cells.values()) for line in places[place].values())
         )
