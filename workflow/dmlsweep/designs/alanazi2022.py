@@ -18,6 +18,8 @@ from dmlsweep.designs.base import (
 
 
 class Alanazi2022(Design):
+    """Two confounders among up to 10,000 controls, from Alanazi (2022)."""
+
     n: Whole = Field(500, ge=2)
     p: Whole = Field(20, ge=3)
     treatment: Treatment = "continuous"

@@ -16,6 +16,8 @@ from dmlsweep.designs.base import (
 
 
 class Belloni2011(Design):
+    """Sparse and linear, from Belloni, Chernozhukov and Hansen (2011)."""
+
     n: Whole = Field(100, ge=2)
     p: Whole = Field(200, ge=15)
     theta: Number = 1.0

@@ -15,6 +15,8 @@ from dmlsweep.errors import InputError
 
 
 class Calibrated(Design):
+    """A real table's controls, with a treatment and an outcome drawn from fits to it."""
+
     files: ClassVar[tuple[str, ...]] = ("table",)
 
     # As written by `dmlsweep calibrate`.

@@ -35,6 +35,8 @@ _Path = Annotated[str, BeforeValidator(_as_text)]
 
 
 class Files(Design):
+    """Ready-made data sets with their truths, one for each replication."""
+
     files: ClassVar[tuple[str, ...]] = ("data", "truth", "controls")
 
     # A folder with one table for each data set, or one Parquet file of them all.

@@ -23,6 +23,8 @@ _NODES = np.linspace(-6.4, 6.4, 81)
 
 
 class Heterogeneous(Design):
+    """A binary treatment whose effect varies, with adjustable overlap."""
+
     n: Whole = Field(1000, ge=2)
     p: Whole = Field(10, ge=7)
     # The ATE of a binary treatment, without weights.

@@ -20,6 +20,8 @@ _LOGISTIC_SD = np.pi / np.sqrt(3)
 
 
 class Instrumented(Design):
+    """An unobserved confounder, and an instrument of adjustable strength."""
+
     n: Whole = Field(1000, ge=2)
     p: Whole = Field(10, ge=6)
     # Of the instrument too.

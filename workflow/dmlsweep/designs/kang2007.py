@@ -12,6 +12,8 @@ from dmlsweep.designs.base import Design, Equation, NoiseDistribution, Shape, pa
 
 
 class Kang2007(Design):
+    """Controls that are seen distorted, from Kang and Schafer (2007)."""
+
     n: Whole = Field(1000, ge=2)
     observed: Literal["distorted", "latent"] = "distorted"
     theta: Number = 0.0

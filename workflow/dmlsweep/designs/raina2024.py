@@ -19,6 +19,8 @@ _BASE_CONFOUNDERS = 4
 
 
 class Raina2024(Design):
+    """Polynomial confounding, from Raina (2024)."""
+
     n: Whole = Field(200, ge=2)
     noise: Whole = Field(15, ge=0)
     strength: Number = Field(1.0, ge=0)
