@@ -8,8 +8,8 @@ import numpy as np
 from dmlsweep.learners.clustering import shared_with_others
 from dmlsweep.learners.controls import Controls, chunks
 
-# A row has no counterpart in an arm if it is less like that arm than all but this share of the
-# arm's own rows, or if its chance of the arm is this share of the arm's size.
+# A row has no counterpart in an arm if it is less like that arm than all its own rows but a few,
+# this share of the smaller side; or if its chance of the arm is this share of the arm's size.
 _EDGE_OF_ARM, _NO_CHANCE = 0.002, 0.001
 # An average is not identified where this share of its rows have no counterpart in one arm. Strong
 # confounding alone crowds the treated into the top of the chances, so they are allowed more.
@@ -27,10 +27,11 @@ class Arm(NamedTuple):
     # Signed as in the estimate.
     weights_after: np.ndarray
 
-    def without_counterparts(self) -> np.ndarray:
-        """Which rows are unlike all of the arm's."""
-        edge = np.quantile(self.chances[self.rows], _EDGE_OF_ARM, method="lower")
-        return ~self.rows & (self.chances < max(edge, _NO_CHANCE * self.rows.mean()))
+    def without_counterparts(self, others: np.ndarray) -> np.ndarray:
+        """Which of the `others` are unlike all of the arm's rows."""
+        strays = int(_EDGE_OF_ARM * min(self.rows.sum(), others.sum()))
+        edge = np.partition(self.chances[self.rows], strays)[strays]
+        return others & ~self.rows & (self.chances < max(edge, _NO_CHANCE * self.rows.mean()))
 
 
 def describe(
@@ -44,7 +45,7 @@ def describe(
 
     `arms` are the untreated and the treated.
     """
-    lacking = [arm.without_counterparts() & (target > 0) for arm in arms]
+    lacking = [arm.without_counterparts(target > 0) for arm in arms]
     shares = [float(target @ rows) for rows in lacking]
     after = [arm.rows * arm.weights_after for arm in arms]
     extras = {

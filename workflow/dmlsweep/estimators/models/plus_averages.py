@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -13,15 +14,17 @@ from dmlsweep.estimators.models.surface import Regressors, Surface
 from dmlsweep.estimators.nuisance import Nuisance
 from dmlsweep.estimators.options import CrossFitOptions
 from dmlsweep.estimators.views import View
-from dmlsweep.learners.splines.ensemble import Search, screened
+from dmlsweep.learners.splines.ensemble import Search, row_blocks, screened
 from dmlsweep.learners.splines.grid import Grid, Term, dummy
 from dmlsweep.learners.target import Target
 
 # Each arm in each group has a term, and each regression up to this many columns as they are.
 _MOST_CELLS, _MOST_LINEAR = 500, 600
 # The shares of the outcome's factors that are expected on any control, on those that the chances
-# use, on the chances themselves, and on the arms.
-_ON_ANY, _ON_CONFOUNDERS, _ON_CHANCES, _ON_ARMS = 0.5, 0.25, 0.05, 0.2
+# use, on the linear index, on the chances themselves, and on the arms.
+_ON_ANY, _ON_CONFOUNDERS, _ON_INDEX, _ON_CHANCES, _ON_ARMS = 0.5, 0.2, 0.05, 0.05, 0.2
+# The index is fitted on the rows that it predicts, which is harmless with this many for a column.
+_ROWS_PER_COLUMN = 10
 # Prior variances of slopes, in units of the noise's: of all controls together, of all the
 # chances' terms together, of a chance within an arm, and of a group's own level in an arm.
 _OF_CONTROLS, _OF_CONFOUNDERS, _OF_CHANCE, _OF_CELL = 1.0, 0.2, 0.01, 100.0
@@ -61,6 +64,19 @@ class SearchedArms:
         self.weights = scaled.astype(float)
         values = [target.values for target in self.targets.values()]
         self.grid = Grid.of(controls.columns[screened(controls, [*values, *self.events * 1.0])])
+        self.index = self._index(values[0])
+
+    def _index(self, outcome: np.ndarray) -> np.ndarray:
+        """The outcome's linear fit within arms, if any, lets a term bend a sum of controls."""
+        x, rows = self.grid.columns, np.arange(self.data.n)
+        if self.view.for_outcome.p > min(len(x), len(rows) / _ROWS_PER_COLUMN):
+            return x[:0]
+        gram, product = np.eye(len(x)) * len(x), np.zeros(len(x))
+        centres = np.transpose([x[:, own].mean(axis=1, dtype=float) for own in self.dummies])
+        for block in row_blocks(rows, len(x)):
+            within = x[:, block] - centres[:, self.arm[block]]
+            gram, product = gram + within @ within.T, product + within @ outcome[block]
+        return np.linalg.solve(gram, product)[None].astype(np.float32) @ x
 
     def fitted(self, fits: Fits, folds: Folds) -> tuple[Averaging, dict[str, Outcome]]:
         data, grid, rng = self.data, self.grid, np.random.default_rng(folds.seed)
@@ -84,18 +100,20 @@ class SearchedArms:
     def _for_outcomes(
         self, search: Search, chances: np.ndarray, confounders: list[Term]
     ) -> tuple[Search, list[Term], Regressors]:
-        """The chances, groups and arms join the columns. The arms are the fixed terms."""
+        """The index, chances, groups and arms join the columns. The arms are the fixed terms."""
         controls, groups = self.view.for_outcome, contrasts.group_dummies(self.data).T
         centred = chances - chances.mean(axis=1, keepdims=True)
-        grid = search.grid.extended(np.vstack([centred, groups, self.dummies[1:]]))
-        starts = np.cumsum([search.grid.p, len(chances), len(groups), len(self.dummies) - 1])
-        of_chances, of_groups, of_arms = (range(*starts[k : k + 2]) for k in range(3))
+        further = [self.index, centred, groups, self.dummies[1:]]
+        grid = search.grid.extended(np.vstack(further))
+        starts = np.cumsum([search.grid.p, *map(len, further)])
+        of_index, of_chances, of_groups, of_arms = starmap(range, pairwise(starts))
         fixed: list[Term] = [(), *((dummy(column),) for column in of_arms)]
 
         shares = np.r_[_ON_ANY * search.shares, np.zeros(grid.p - search.grid.p)]
         used = sorted({factor.column for term in confounders for factor in term})
         for columns, share in (
             (used, _ON_CONFOUNDERS),
+            (list(of_index), _ON_INDEX),
             ([*of_chances, *of_groups], _ON_CHANCES),
             (list(of_arms), _ON_ARMS),
         ):
@@ -107,6 +125,6 @@ class SearchedArms:
             line = grid.central_line(column)
             terms |= {(line,): _OF_CHANCE, (line, *arm): _OF_CHANCE}
         terms |= {(dummy(column), *arm): _OF_CELL for column in of_groups for arm in fixed}
-        linear = controls.columns if controls.p <= _MOST_LINEAR else search.grid.columns
+        linear = controls.columns if controls.p <= _MOST_LINEAR else self.grid.columns
         shared = Regressors(grid, self.arm, self.weights, linear, _OF_CONTROLS / controls.p, terms)
         return replace(search, grid=grid, shares=shares), fixed, shared

@@ -16,10 +16,6 @@ from dmlsweep.learners.splines.grid import Grid, Term
 from dmlsweep.learners.splines.regression import Draw
 from dmlsweep.learners.target import Target
 
-# Residuals in sample are too small, and those out of fold too large. Their mean is about right,
-# but the terms were chosen on all rows, so the larger ones count for more.
-_OUT_OF_FOLD = 0.5
-
 
 @dataclass(frozen=True, eq=False)
 class Regressors:
@@ -58,11 +54,12 @@ class Surface:
         slopes = self.slopes.mean(axis=0)
         means = np.array([self._fitted(slopes, everyone, arm) for arm in range(self.arms)])
         self.means = target.to_original(means)
-        fitted = (1 - _OUT_OF_FOLD) * means[shared.arm, everyone]
+        # Residuals with the slopes fitted on the other folds, as those in sample are too small.
+        fitted = np.empty(len(values))
         for rows in (np.flatnonzero(folds == fold) for fold in range(folds.max() + 1)):
             own_gram, own_product = self._moments(rows, values)
             without = self._solved(list(self._factorised(gram - own_gram)), product - own_product)
-            fitted[rows] += _OUT_OF_FOLD * self._fitted(without.mean(axis=0), rows)
+            fitted[rows] = self._fitted(without.mean(axis=0), rows)
         self.errors = (values - fitted) * target.unit
 
     def errors_of(self, place: int, population: np.ndarray, loadings: np.ndarray) -> Errors:

@@ -22,6 +22,9 @@ _ROWS, _SWEEPS, _MOVES = (500, 4000), (12, 22), (25, 70)
 _OUTCOME_CHAINS, _CHANCE_CHAINS = (3, 4), (2, 1)
 # A chain's draws are those of every other sweep, counted back from its last.
 _DRAWS = 4
+# The priors' generosity. A term that the outcome lacks leaves bias, while one too many in the
+# chances makes the arms look further apart than they are.
+_FOR_OUTCOMES, _FOR_CHANCES = 6.0, 5.5
 _BLOCK_VALUES = 1 << 22
 
 
@@ -111,7 +114,8 @@ class Search:
         grid, weights = self.grid.at(rows), self.weights[rows] / self.weights[rows].mean()
         fit = Regression(grid, target[rows], weights, fixed, logistic)
         clusters = None if self.clusters is None else self.clusters[rows]
-        chain, moves = Chain(fit, Prior(grid, self.shares), clusters, rng), self._effort(_MOVES)
+        prior = Prior(grid, self.shares, _FOR_CHANCES if logistic else _FOR_OUTCOMES)
+        chain, moves = Chain(fit, prior, clusters, rng), self._effort(_MOVES)
         # Early sweeps are short, as the noise that they assume is soon out of date.
         draws = [
             chain.sweep(min(10 * (sweep + 2), moves + len(fit.slots) - len(fixed)))

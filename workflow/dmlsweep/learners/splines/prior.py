@@ -6,16 +6,17 @@ import numpy as np
 
 from dmlsweep.learners.splines.grid import HINGE_DOWN, HINGE_UP, LINE, SHAPES, Grid, Term
 
-# The log of the terms to expect, of all kinds together, and each factor's share of them.
-_LOG_TERMS, _PER_FACTOR = 4.0, 0.5
+# What each factor multiplies a term's odds by, beside its own chance.
+_PER_FACTOR = 0.5
 # The first shares of the columns, and of a column's factors, weigh as much as this many uses.
 _USES_OF_COLUMNS, _USES_OF_FACTORS = 10.0, 3.0
 
 
 class Prior:
-    """`shares` are the columns' chances before any is used."""
+    """`shares` are the columns' chances before any is used. `generosity` is in log odds."""
 
-    def __init__(self, grid: Grid, shares: np.ndarray) -> None:
+    def __init__(self, grid: Grid, shares: np.ndarray, generosity: float) -> None:
+        self.generosity = generosity
         self.by_column, self.total = _USES_OF_COLUMNS * shares, _USES_OF_COLUMNS
         self.by_factor = [_USES_OF_FACTORS * _first_shares(grid, j) for j in range(grid.p)]
         self.factor_totals = [_USES_OF_FACTORS] * grid.p
@@ -29,7 +30,7 @@ class Prior:
 
     def log_odds(self, term: Term) -> float:
         chances = (self.by_factor[j][shape, knot] * self._scale(j) for j, shape, knot in term)
-        return _LOG_TERMS + lgamma(len(term) + 1) + sum(map(log, chances))
+        return self.generosity + lgamma(len(term) + 1) + sum(map(log, chances))
 
     def of_further_factors(self, term: Term, column: int) -> np.ndarray:
         """By shape and knot, what one more factor multiplies the term's odds by."""

@@ -11,6 +11,9 @@ from dmlsweep.learners.splines.scores import LEAST_PENALTY
 _MOST_TERMS, _ROWS_PER_TERM = 160, 4
 # A larger error, in root mean squares, counts as this large, so that no outlier earns a term.
 _LARGEST_ERROR = 4.0
+# Noisy rows would earn terms too, so they weigh less. No row's errors are taken to be below this
+# share of the usual size, and a trend in their size must beat this χ².
+_LEAST_SIZE, _TREND_BY_CHANCE = 0.5, 8.0
 # The first two keep a logistic fit finite where it separates. The last is for an exact fit.
 _LEAST_VARIANCE, _FIXED_LOGISTIC_PENALTY, _LEAST_NOISE = 0.01, 0.01, 1e-6
 # Slopes are Student's t with these degrees of freedom. Their common variance is learned, but stays
@@ -126,5 +129,19 @@ class Regression:
             variance = np.maximum(chance * (1 - chance), _LEAST_VARIANCE)
             return fitted + (self.target - chance) / variance, variance * self.sample_weights
         errors = self.target - fitted
-        reach = _LARGEST_ERROR * np.sqrt(errors @ errors / len(errors))
-        return fitted + errors.clip(-reach, reach), self.sample_weights
+        precision = _precisions(fitted, errors)
+        reach = _LARGEST_ERROR * np.sqrt(np.mean(precision * errors**2) / precision)
+        return fitted + errors.clip(-reach, reach), precision * self.sample_weights
+
+
+def _precisions(fitted: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Inverse variances with a mean of one, from how the errors' size varies with the fit."""
+    sizes, (low, high) = np.abs(errors), np.quantile(fitted, [0.25, 0.75])
+    if not sizes.any():
+        return np.ones(len(errors))
+    lines = np.array([np.minimum(fitted, low), fitted.clip(low, high), np.maximum(fitted, high)])
+    lines -= lines.mean(axis=1, keepdims=True)
+    trend = np.linalg.lstsq(lines @ lines.T, lines @ sizes, rcond=1e-9)[0] @ lines
+    trend *= max(1 - _TREND_BY_CHANCE * sizes.var() / (trend @ trend or np.inf), 0)
+    inverse = np.maximum(1 + trend / sizes.mean(), _LEAST_SIZE) ** -2
+    return inverse / inverse.mean()
