@@ -12,6 +12,13 @@ from dmlsweep.estimators.regression import treatment_residual
 # up to one that chance gives once in 15,000. Beyond that the price rises with the logarithm,
 # since an estimate from a handful of rows has heavy tails.
 _FULL_PRICE, _PRICE_OF_LOG = 16, 5
+# No block of lines holds much more than this many values, unless it has only a few lines.
+_MOST_VALUES, _FEW_LINES = 10_000_000, 24
+
+
+def most_lines(n: int) -> int:
+    """This bounds the memory, and the time for each row of a long table."""
+    return max(_MOST_VALUES // n, _FEW_LINES)
 
 
 def price(inflation: np.ndarray | float) -> np.ndarray:

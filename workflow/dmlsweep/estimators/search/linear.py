@@ -15,7 +15,7 @@ from dmlsweep.learners.rigorous import Selector
 # With this many rows for each, all columns together cost under 3% of the standard error.
 _ROWS_PER_FREE_COLUMN = 20
 # Least squares on all columns must be quick, and leave rows to estimate the errors from.
-_MOST_COLUMNS, _LARGEST_SHARE, _FEWEST_SPARE_ROWS = 2000, 0.9, 15
+_MOST_COLUMNS, _FEWEST_SPARE_ROWS = 2000, 15
 # The normal score from which the columns left out count as mattering together: about 2%.
 _SIGNIFICANT = 2
 # Columns that matter may cost this factor of variance without showing the bias that they remove.
@@ -32,7 +32,7 @@ class Columns:
         self.usable = not view.identify_clusters
         # Beside fixed effects, each column also comes in a second form that spans nothing new.
         width, rows = min(controls.p, data.p), data.n - self.fixed.rank + 1
-        room = min(_MOST_COLUMNS, _LARGEST_SHARE * rows, rows - _FEWEST_SPARE_ROWS)
+        room = min(_MOST_COLUMNS, rows - _FEWEST_SPARE_ROWS)
         self.all_fit = self.usable and width <= room
         self.all_are_free = self.all_fit and width * _ROWS_PER_FREE_COLUMN <= rows
 

@@ -68,7 +68,7 @@ def _fading(sizes: np.ndarray) -> np.ndarray:
 def fitted(metric: np.ndarray, x: np.ndarray, targets: np.ndarray, plane: Span) -> Process:
     points = x @ metric.T
     lines = kernel(points[: min(_LANDMARKS, len(x) // 2)], points)
-    return Process(lines[:, : len(lines)], lines, targets, plane)
+    return Process(lines[:, : len(lines)], lines, targets, plane, for_gradient=True)
 
 
 def gradient(metric: np.ndarray, x: np.ndarray, targets: np.ndarray, plane: Span) -> np.ndarray:

@@ -24,15 +24,22 @@ class Process:
     """
 
     def __init__(
-        self, among: np.ndarray, lines: np.ndarray, targets: np.ndarray, span: Span
+        self,
+        among: np.ndarray,
+        lines: np.ndarray,
+        targets: np.ndarray,
+        span: Span,
+        for_gradient: bool = False,
     ) -> None:
-        self.lines, self.rest, self.targets = lines, span.residual(lines), span.residual(targets)
+        self.lines, self.targets, rest = lines, span.residual(targets), span.residual(lines)
+        # Only the gradient needs it, and on all rows of a long table it is large.
+        self.rest = rest if for_gradient else rest[:0].copy()
         whitener = np.linalg.inv(np.linalg.cholesky(among + _JITTER * np.eye(len(among))))
-        variances, axes = np.linalg.eigh(whitener @ (self.rest @ self.rest.T) @ whitener.T)
+        variances, axes = np.linalg.eigh(whitener @ (rest @ rest.T) @ whitener.T)
         self.variances = np.maximum(variances[::-1], 0)
         # The combinations of the lines that are the eigenfunctions, the largest first.
         self.mixes = whitener.T @ axes[:, ::-1]
-        self.scores = self.mixes.T @ (self.rest @ self.targets.T)
+        self.scores = self.mixes.T @ (rest @ self.targets.T)
 
         totals, freedom = np.square(self.targets).sum(axis=1), span.n - span.rank
         explained = (1 / (self.variances + _NOISE_RATIOS[:, None])) @ self.scores**2

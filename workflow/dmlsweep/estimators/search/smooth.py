@@ -15,7 +15,7 @@ from scipy.special import ndtri
 from dmlsweep.core.span import Span
 from dmlsweep.estimators.search import hints, metric
 from dmlsweep.estimators.search.candidates import scaled, screened
-from dmlsweep.estimators.search.equations import Equations, Term, beside, chance, matrix
+from dmlsweep.estimators.search.equations import Equations, Term, beside, chance, matrix, most_lines
 from dmlsweep.estimators.search.process import Process, kernel
 from dmlsweep.estimators.search.terms_fit import EXACT, TermsFit
 from dmlsweep.learners.controls import Controls
@@ -24,7 +24,7 @@ from dmlsweep.learners.controls import Controls
 _FEWEST_ROWS, _ROWS_PER_INPUT, _ROWS_PER_HINTED = 100, 40, 10
 # These bound the work and the memory.
 _MOST_INPUTS, _MOST_HINTED, _ROWS_TO_LEARN = 14, 50, 1500
-_MOST_LANDMARKS, _FEWEST_LANDMARKS, _ROWS_PER_LANDMARK, _MOST_VALUES = 300, 32, 5, 30_000_000
+_MOST_LANDMARKS, _ROWS_PER_LANDMARK = 300, 5
 # An input levels off at this many SDs, lest an outlier lie far from every landmark.
 _REACH = 4
 # A curve's length scale in normal scores, and enough landmarks for it.
@@ -37,7 +37,6 @@ _WORTH_A_TERM = 0.1
 _ROWS_PER_TERM = 6
 # The evidence by which a process shows at all, and by which it is the outcome's own.
 _SHOWS, _SHOWS_IN_OUTCOME = 3, 15
-_PER_PARAMETER = 1.0
 # The evidence of a first guess at the metric from which learning it is worth while.
 _WORTH_LEARNING = 8
 
@@ -59,13 +58,14 @@ def smooth(controls: Controls, fit: TermsFit, theta: float, anchors: Sequence[in
     if residuals[1].var() <= EXACT * equations.y.var():
         return blocks[0]
     targets = np.array([equations.d, equations.y - theta * equations.d])
-    room, bar = (n - found.rank) // _ROWS_PER_TERM, _evidence(equations, linear, found, fit.terms)
+    room = min((n - found.rank) // _ROWS_PER_TERM, most_lines(n))
+    bar = _evidence(equations, linear, found, fit.terms)
     # A confounder with a χ² of √n in both equations together biases by half a standard error.
     notable, by_term = np.sqrt(n), n * np.log1p(fit.shares()).sum(axis=0)
 
     single = np.array([len(set(term.columns)) <= 1 for term in fit.terms], bool)
     if bent := _columns(fit.terms, by_term * single, notable)[
-        : _most_values(n) // _LANDMARKS_OF_A_CURVE
+        : most_lines(n) // _LANDMARKS_OF_A_CURVE
     ]:
         joint = beside(linear, matrix(fit.terms, n)[~single])
         own = [term for term, alone in zip(fit.terms, single, strict=True) if alone]
@@ -79,12 +79,8 @@ def smooth(controls: Controls, fit: TermsFit, theta: float, anchors: Sequence[in
     leads, hinted = [*paired, *_columns(fit.terms, by_term, 0)], bool(paired) or bar > notable
     if room and (placed := sample.points(leads, targets, hinted)):
         processes = _surface(placed[0], sample.rows, targets, linear, found)
-        blocks.append(_leading(*processes, bar, room, _PER_PARAMETER * placed[1]))
+        blocks.append(_leading(*processes, bar, room, placed[1]))
     return Smooth(*map(np.vstack, zip(*blocks, strict=True)))
-
-
-def _most_values(n: int) -> int:
-    return max(_MOST_VALUES // n, _FEWEST_LANDMARKS)
 
 
 def _columns(terms: Sequence[Term], evidence: np.ndarray, least: float) -> list[int]:
@@ -107,22 +103,20 @@ def _leading(whole: Process, rest: Process, bar: float, room: int, learned: floa
 
     Terms that merely imitate a smooth function take its most visible part, and hide the rest. The
     sign of that is a process that explains the whole better than their own evidence, the `bar`.
-    So much of the evidence is due to what was `learned` from the same rows.
+    Each parameter that was `learned` from the same rows is worth about one unit of evidence.
     """
 
     def wanted(process: Process) -> np.ndarray:
         counts = (process.variances[:, None] > _WORTH_A_TERM * process.ratios).sum(axis=0)
-        return (
-            np.minimum(counts, room)
-            * (process.evidence > _SHOWS)
-            * (process.evidence.sum() > learned)
-        )
+        # A confounder shows in both equations, and a metric that has learned noise in one.
+        shared = np.sqrt(process.evidence.clip(0)).sum() ** 2 / 2
+        return np.minimum(counts, room) * (process.evidence > _SHOWS) * (shared > learned)
 
     imitated = whole.evidence.sum() - learned > bar and wanted(whole).max() > wanted(rest).max()
     process = whole if imitated else rest
     lines = process.mixes[:, : wanted(process).max()].T @ process.lines
     return Smooth(
-        lines[: wanted(process)[1] * (rest.evidence[1] - learned > _SHOWS_IN_OUTCOME)], lines
+        lines[: wanted(process)[1] * (rest.evidence[1] - 2 * learned > _SHOWS_IN_OUTCOME)], lines
     )
 
 
@@ -144,7 +138,7 @@ def _curves(
 def _surface(
     points: np.ndarray, rows: np.ndarray, targets: np.ndarray, before: Span, after: Span
 ) -> tuple[Process, Process]:
-    landmarks = rows[: min(_MOST_LANDMARKS, after.n // _ROWS_PER_LANDMARK, _most_values(after.n))]
+    landmarks = rows[: min(_MOST_LANDMARKS, after.n // _ROWS_PER_LANDMARK, most_lines(after.n))]
 
     def process(zoom: float, span: Span) -> Process:
         lines = kernel(zoom * points[landmarks], zoom * points)

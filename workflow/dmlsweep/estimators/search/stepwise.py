@@ -15,13 +15,11 @@ import numpy as np
 from dmlsweep.core.span import Span
 from dmlsweep.estimators.search.candidates import Round
 from dmlsweep.estimators.search.cuts import Cutter
-from dmlsweep.estimators.search.equations import Equations, Term, beside, matrix, price
+from dmlsweep.estimators.search.equations import Equations, Term, beside, matrix, most_lines, price
 from dmlsweep.estimators.search.terms_fit import EXACT, TermsFit
 from dmlsweep.learners.controls import Controls
 
 _MOST_ROUNDS, _MOST_TERMS, _ROWS_PER_TERM = 8, 120, 5
-# Candidates are judged about this many values at a time, which bounds the memory.
-_VALUES_AT_ONCE = 30_000_000
 # A term of which the others leave a smaller share adds only rounding error.
 _SPANNED = 1e-4
 # The least χ² for entry by the treatment alone, and by any test that sees the outcome.
@@ -59,7 +57,7 @@ class Search:
 
     def terms(self) -> list[Term]:
         equations, base = self.equations, self.base
-        most = min(_MOST_TERMS, (base.n - base.rank + 1) // _ROWS_PER_TERM)
+        most = min(_MOST_TERMS, most_lines(base.n), (base.n - base.rank + 1) // _ROWS_PER_TERM)
         cutter, span, terms = Cutter(self.controls.columns), base, list[Term]()
         for number in range(_MOST_ROUNDS):
             theta, residuals = equations.fitted(span)
@@ -76,7 +74,8 @@ class Search:
                 offers.triples() if number < _ROUNDS_WITH_TRIPLES else (),
                 offers.steps(),
             )
-            contest = partial(_Contest, self, span, residuals, len(model))
+            axes = span.basis.astype(np.float32)
+            contest = partial(_Contest, self, span, axes, residuals, len(model))
             if not (added := _forward(contest, pool, span.n, most - len(terms))):
                 break
             grown = self._fit(terms + added)
@@ -122,12 +121,21 @@ class _Contest:
     """Some candidates, and their products with the residuals as winners are taken out."""
 
     def __init__(
-        self, search: Search, span: Span, residuals: np.ndarray, found: int, pool: list[Term]
+        self,
+        search: Search,
+        span: Span,
+        axes: np.ndarray,
+        residuals: np.ndarray,
+        found: int,
+        pool: list[Term],
     ) -> None:
         equations, self.outcome_only = search.equations, search.outcome_only
-        lines = span.centred(matrix(pool, span.n)).astype(np.float32)
+        lines = matrix(pool, span.n)
+        if span.swept is None and span.weights is None:
+            lines -= lines.mean(axis=1, keepdims=True, dtype=float).astype(np.float32)
+        else:
+            lines = span.centred(lines).astype(np.float32)
         lines /= np.maximum(np.linalg.norm(lines, axis=1, keepdims=True), 1e-3)
-        axes = span.basis.astype(np.float32)
         lines -= (lines @ axes) @ axes.T
         self.lines, self.residuals, self.freedom = lines, residuals.copy(), span.n - span.rank - 1
         self.inflation = [equations.inflation(lines, errors) for errors in residuals]
@@ -166,13 +174,15 @@ def _forward(
     contest_of: Callable[[list[Term]], _Contest], offers: Iterator[Term], n: int, room: int
 ) -> list[Term]:
     """Add the best term while it passes a threshold."""
-    size = max(_VALUES_AT_ONCE // n, 16)
-    pool = _owned(islice(offers, size))
+    size = most_lines(n)
+    pool, scores = _owned(islice(offers, size)), None
+    while further := _owned(islice(offers, size)):
+        scores = contest_of(pool).margins() if scores is None else scores
+        pool, scores = pool + further, np.r_[scores, contest_of(further).margins()]
+        best = np.argsort(-scores, kind="stable")[:size]
+        pool, scores = [pool[k] for k in best], scores[best]
     if not pool:
         return []
-    while further := _owned(islice(offers, size // 2)):
-        margins = contest_of(pool).margins()
-        pool = [pool[k] for k in np.argsort(-margins, kind="stable")[: size // 2]] + further
     contest, chosen = contest_of(pool), list[Term]()
     while len(chosen) < room and (margins := contest.margins()).max() > 0:
         # Of candidates that span the same, rounding must not decide which wins.
