@@ -1,4 +1,4 @@
-"""dsl-plus on the stress shapes, on policy panels, and on small tables with a predictable treatment.
+"""dsl-plus on the stress shapes, policy panels, and small tables with a predictable treatment.
 
 python tests/benchmarks/shapes_and_panels.py REPLICATIONS [CASE ...]
 """

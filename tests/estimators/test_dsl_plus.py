@@ -1,4 +1,8 @@
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from sklearn.linear_model import LinearRegression
@@ -11,12 +15,16 @@ from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import views
 from dmlsweep.estimators.search.terms import confounding_terms
 
+SHARED = Path(__file__).parents[3] / "shared"
 FORMS = {
     "square": lambda x: x[:, 3] ** 2,
     "wave": lambda x: 1.5 * np.sin(2 * x[:, 3]),
     "threshold": lambda x: 2.0 * (x[:, 3] > 0.4),
     "interaction": lambda x: x[:, 3] * x[:, 17],
     "link around a sum": lambda x: 2 * np.tanh(x[:, :5].sum(axis=1)),
+    "three-way product": lambda x: x[:, 3] * x[:, 17] * x[:, 30],
+    "wave of a sum": lambda x: 1.5 * np.sin(x[:, :3].sum(axis=1)),
+    "corner": lambda x: 3.0 * (x[:, 3] > 0) * (x[:, 17] < 0.3),
     "many small effects": lambda x: x.sum(axis=1) / 8,
 }
 
@@ -56,7 +64,7 @@ def test_the_search_does_not_mistake_clusters_for_signal():
 
 
 def test_without_learners_it_is_least_squares_on_the_terms_with_hc3_errors():
-    data, _ = confounded(FORMS["threshold"])
+    data, _ = confounded(FORMS["square"], p=10)
     fit = dmlsweep.estimate(data, learners="zero")
     design = sm.add_constant(np.column_stack([data.d, terms_of(data)]))
     expected = sm.OLS(data.y, design).fit(cov_type="HC3")
@@ -97,7 +105,7 @@ def test_tiny_and_awkward_tables_give_a_finite_answer(n, p):
 
 def test_a_treatment_that_is_a_product_of_controls_is_refused():
     data, common = confounded(FORMS["interaction"])
-    with pytest.raises(InfeasibleError, match="reproduce the treatment"):
+    with pytest.raises(InfeasibleError, match=r"reproduce the treatment.*'x4', 'x18'"):
         dmlsweep.estimate(Data(data.y, common, data.x))
 
 
@@ -115,3 +123,160 @@ def test_both_scores_agree_once_the_terms_are_removed():
     fit = dmlsweep.estimate(shifted, learners="lasso", score=["partialling-out", "instrumented"])
     (other,) = fit.other_scores
     assert (other.estimate, other.se) == pytest.approx((fit.estimate, fit.se))
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip("the shared tables are absent")
+    return pd.read_csv(SHARED / name)
+
+
+def assert_near_least_squares(data):
+    fit, expected = dmlsweep.estimate(data), dmlsweep.estimate(data, "naive-ols")
+    assert fit.estimate == pytest.approx(expected.estimate, abs=1.5 * expected.se)
+    assert 0.7 < fit.se / expected.se < 1.5
+
+
+def policy_panel(seed, form):
+    rng = np.random.default_rng(seed)
+    unit, period = np.divmod(np.arange(240), 8)
+    x, level = rng.standard_normal((240, 1)), rng.standard_normal(30)
+    d = period >= np.where(np.arange(30) < 15, rng.integers(2, 7, 30), 8)[unit]
+    y = d + level[unit] + 0.2 * period + x[:, 0] + rng.standard_normal(240)
+    if form == "absorbed":
+        return Data(y, d, x, clusters=unit, absorb=np.column_stack([unit, period]))
+    x = np.hstack([x, np.eye(30)[unit, 1:], np.eye(8)[period, 1:]])
+    return Data(y, d, x, clusters=unit if form == "clustered dummies" else None)
+
+
+@pytest.mark.parametrize("form", ["absorbed", "clustered dummies", "dummies"])
+def test_units_and_periods_do_not_rebuild_a_policy(form):
+    for seed in range(3):
+        assert_near_least_squares(policy_panel(seed, form))
+
+
+def test_two_groups_and_two_periods_need_no_controls_once_absorbed():
+    rng = np.random.default_rng(0)
+    cells = rng.integers(0, 2, (200, 2))
+    d = cells.prod(axis=1)
+    y = d + cells.sum(axis=1) + rng.standard_normal(200)
+    expected = sm.OLS(y, sm.add_constant(np.column_stack([d, cells]))).fit(cov_type="HC3")
+    fit = dmlsweep.estimate(Data(y, d, np.empty((200, 0)), absorb=cells))
+    assert (fit.estimate, fit.se) == pytest.approx((expected.params[1], expected.bse[1]), rel=0.02)
+
+
+def test_a_well_predicted_binary_treatment_is_not_rebuilt():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x = rng.standard_normal((80, 8)) + rng.standard_normal((80, 1))
+        d = x[:, :3] @ [1, 2, 1] + 0.7 * rng.standard_normal(80) > 0
+        assert_near_least_squares(Data(d + x[:, 1] - x[:, 2] + rng.standard_normal(80), d, x))
+
+
+@pytest.mark.parametrize(
+    ("name", "roles", "estimate", "se"),
+    [
+        ("well_predicted_binary", {}, 0.94, 0.34),
+        ("did_staggered", {"absorb": ["unit", "year"], "cluster": "unit"}, 0.98, 0.24),
+        (
+            "did_staggered",
+            {"categorical": ["unit", "year"], "cluster": "unit", "controls": ["unit", "year", "x"]},
+            0.98,
+            0.24,
+        ),
+    ],
+)
+def test_tables_that_blew_up_are_near_least_squares(name, roles, estimate, se):
+    frame = shared(f"failing/{name}.csv")
+    fit = dmlsweep.estimate(Data.from_frame(frame, outcome="y", treatment="d", **roles))
+    assert fit.estimate == pytest.approx(estimate, abs=se / 2)
+    assert fit.se == pytest.approx(se, rel=0.25)
+
+
+def test_the_growth_table_is_about_as_precise_as_with_double_selection():
+    data = Data.from_frame(shared("data/growth.csv"), outcome="Outcome", treatment="gdpsh465")
+    fit = dmlsweep.estimate(data)
+    assert fit.estimate == pytest.approx(-0.050, abs=0.017)
+    assert fit.se < 1.5 * 0.017
+
+
+def test_the_castle_doctrine_agrees_with_two_way_fixed_effects():
+    frame = pytest.importorskip("causaldata").castle.load_pandas().data
+    x, panel = frame[["unemployrt", "poverty", "l_police", "l_income"]], frame[["sid", "year"]]
+    data = Data(frame.l_homicide, frame.post, x, clusters=frame.sid, absorb=panel)
+    fit, expected = dmlsweep.estimate(data), dmlsweep.estimate(data, "naive-ols")
+    assert (fit.estimate, fit.se) == pytest.approx((expected.estimate, expected.se), abs=0.01)
+
+
+def test_a_shape_of_the_treatment_alone_costs_no_precision_and_a_confounder_is_removed():
+    rng = np.random.default_rng(0)
+    x, (u, v) = rng.standard_normal((600, 5)), rng.standard_normal((2, 600))
+    shape = x[:, 0] * x[:, 1]
+    d = shape + 0.3 * v
+    assert_near_least_squares(Data(d + x[:, 2] + u, d, x))
+    fit = dmlsweep.estimate(Data(d + shape + u, d, x))
+    assert fit.covers(1)
+    assert fit.se > 0.1
+    # The diagnostics are those of the fit that gave the estimate.
+    (left_of_y,), (left_of_d,) = fit.residuals["outcome"], fit.residuals["treatment"]
+    assert left_of_y @ left_of_d / (left_of_d @ left_of_d) == pytest.approx(fit.estimate)
+    assert fit.r_squared["treatment"] == pytest.approx(1 - 0.09 / d.var(), abs=0.02)
+
+
+def test_intervals_cover_and_are_no_wider_than_they_need_be():
+    kinds = ("smooth", "interactions", "three-way", "index-wave", "maximum")
+    tables = [
+        dmlsweep.simulate("stress", kind=kinds[s % 5], n=400, p=10, seed=s) for s in range(80)
+    ]
+    fits = [dmlsweep.estimate(data, learners="zero") for data in tables]
+    # Of 80 intervals that cover 95% of the time, 11 miss once in 500 trials.
+    assert sum(not fit.covers(0.5) for fit in fits) <= 10
+    assert 0.75 < np.sqrt(np.mean([((fit.estimate - 0.5) / fit.se) ** 2 for fit in fits])) < 1.3
+
+
+def test_the_error_stays_tight_with_nearly_as_many_columns_as_rows():
+    data, _ = confounded(lambda x: x.sum(axis=1) / 6, n=300, p=220)
+    classical = sm.OLS(data.y, sm.add_constant(np.column_stack([data.d, data.x]))).fit().bse[1]
+    assert dmlsweep.estimate(data, "naive-ols").se > 1.6 * classical
+    assert 0.9 < dmlsweep.estimate(data).se / classical < 1.4
+
+
+def test_dense_confounding_with_more_columns_than_rows_is_no_worse_than_without_the_search():
+    tables = [dmlsweep.simulate("stress", kind="dense", n=250, p=300, seed=s) for s in range(5)]
+    errors = [
+        [dmlsweep.estimate(data, learners="ridge", search=search).estimate - 0.5 for data in tables]
+        for search in (True, False)
+    ]
+    assert np.linalg.norm(errors[0]) < np.linalg.norm(errors[1])
+
+
+@pytest.mark.parametrize("kind", ["thresholds", "index-wave"])
+def test_units_offsets_and_the_order_of_columns_change_nothing(kind):
+    data = dmlsweep.simulate("stress", kind=kind, n=500, p=12, seed=0)
+    x = data.x.astype(float)[:, ::-1] * np.geomspace(-1e-3, -1e3, 12) + 7
+    fit, moved = dmlsweep.estimate(data), dmlsweep.estimate(Data(5 * data.y + 3, 9 - 2 * data.d, x))
+    assert (-0.4 * moved.estimate, 0.4 * moved.se) == pytest.approx((fit.estimate, fit.se), 1e-4)
+
+
+def test_rows_with_next_to_no_weight_do_not_steer_the_search():
+    data, common = confounded(FORMS["threshold"], n=1000, p=8)
+    faint = np.arange(1000) % 2 == 0
+    # In the faint rows the step is elsewhere, and larger.
+    stray = faint * (6 * (data.x[:, 3] > -0.5) - common)
+    weighted = Data(data.y + stray, data.d + stray, data.x, sample_weight=np.where(faint, 1e-6, 1))
+    fit, expected = dmlsweep.estimate(weighted), dmlsweep.estimate(data.at(np.flatnonzero(~faint)))
+    assert fit.estimate == pytest.approx(expected.estimate, abs=expected.se)
+
+
+def test_a_shape_that_confounds_the_instrument_is_removed():
+    data, common = confounded(FORMS["interaction"], p=20)
+    noise, hidden = np.random.default_rng(1).standard_normal((2, data.n))
+    d = data.d + hidden + noise
+    fit = dmlsweep.estimate(Data(d + 2 * common + hidden, d, data.x, instruments=data.d))
+    assert fit.estimate == pytest.approx(1, abs=0.12)
+
+
+def test_an_instrument_that_everyone_obeys_is_the_treatment():
+    data, _ = confounded(FORMS["square"], p=8)
+    fit, expected = dmlsweep.estimate(replace(data, instruments=data.d)), dmlsweep.estimate(data)
+    assert fit.estimate == pytest.approx(expected.estimate, abs=expected.se / 2)

@@ -49,6 +49,8 @@ _SIGNAL_COLUMNS = 10
 
 
 class Stress(Design):
+    """Confounding that is not sparse, linear and normal, one kind at a time."""
+
     kind: Kind = "smooth"
     n: Whole = Field(500, ge=2)
     p: Whole = Field(50, ge=_SIGNAL_COLUMNS)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from dmlsweep.core.data import Data
-from dmlsweep.core.span import Span
 from dmlsweep.estimators.folds import Folds
 from dmlsweep.estimators.models.partially_linear import diagnostics, lines_by_role, nuisances_for
 from dmlsweep.estimators.nuisance import NuisanceFit
@@ -38,14 +37,14 @@ class Searched:
         assigned = "treatment" if data.instruments is None else "instrument"
         needed = [line for (role, _), line in stacks.items() if role != assigned]
         additions = [[found.of_the_outcome, *needed], [found.of_either, *stacks.values()]]
-        span, effects, passed_over = chosen(data, found.base, map(np.vstack, additions))
+        span, effects, noise, passed_over = chosen(data, found.base, map(np.vstack, additions))
+        residuals = {role: span.residual(block) for role, block in self.lines.items()}
+        if data.instruments is None:
+            effects = [self._tightened(effect, noise) for effect in effects]
         if len(found.of_the_outcome):
             # An outcome with shapes that could be found has some that could not. One of them with
             # a χ² of 1, along what was passed over, would bias by this much of the variance.
             effects = [effect.scaled_error(np.sqrt(1 + passed_over)) for effect in effects]
-        residuals = {role: span.residual(block) for role, block in self.lines.items()}
-        if data.instruments is None:
-            effects = self._tightened(effects, span, residuals)
         return [
             diagnostics(data, span, residuals, replace(e, key=e.key._replace(score=score)))
             for score in self.options.score
@@ -61,24 +60,15 @@ class Searched:
         rest = self.first.span.residual(np.vstack([target, fit.by_learner]))
         return non_negative_slopes(rest[1:], rest[0]) @ fit.by_learner
 
-    def _tightened(
-        self, effects: list[Effect], span: Span, residuals: dict[str, np.ndarray]
-    ) -> list[Effect]:
+    def _tightened(self, effect: Effect, noise: float) -> Effect:
         """Less the jackknife's own bias, which is large when columns are nearly as many as rows.
 
         With a share h of the rows' freedom spent on columns, and errors of one size, it overstates
         the variance by h / (1 − h) of the truth. Terms that were searched for keep their part of
         that excess, as an allowance for the search.
         """
-        data = self.data
-        share = self.found.unselected / (data.n - self.found.base.rank + self.found.unselected)
-        slopes = np.array([e.estimate for e in effects if e.key.group is None])
-        errors = residuals["outcome"][0] - slopes @ residuals["treatment"]
-        noise = errors @ errors / (data.n - span.rank - len(slopes))
-        tightened = []
-        for effect in effects:
-            variance = covariance([effect], data.clusters).item()
-            excess = share / (1 - share) * noise * (effect.loadings @ effect.loadings)
-            factor = max(1 - excess / variance, 1 - share) if variance else 1
-            tightened.append(effect.scaled_error(np.sqrt(min(_CAUTION * factor, 1))))
-        return tightened
+        found, variance = self.found, covariance([effect], self.data.clusters).item()
+        share = found.unselected / (self.data.n - found.base.rank + found.unselected)
+        excess = share / (1 - share) * noise * (effect.loadings @ effect.loadings)
+        factor = max(1 - excess / variance, 1 - share) if variance else 1
+        return effect.scaled_error(np.sqrt(min(_CAUTION * factor, 1)))

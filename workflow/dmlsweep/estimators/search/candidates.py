@@ -10,18 +10,16 @@ import numpy as np
 
 from dmlsweep.estimators.search.cuts import OFFSETS, Cutter
 from dmlsweep.estimators.search.equations import Cut, Term, matrix
-from dmlsweep.learners.controls import Controls
-from dmlsweep.learners.screening import shape_signals, signals, strongest
+from dmlsweep.estimators.search.screen import Screen
+from dmlsweep.learners.screening import strongest
 from dmlsweep.learners.terms import best_pairs, curves, many_valued
 
 # These bound the work of a round: how many columns are looked at for each kind of term, how many
 # terms of the model may be factors, and how many of the best products and splits are put forward.
-_SCREENED, _IN_TRIPLES, _FEWEST_BENT, _MOST_BENT = 100, 20, 12, 32
+_IN_TRIPLES, _FEWEST_BENT, _MOST_BENT = 20, 12, 32
 _FACTORS_FROM_TERMS, _PARENTS = 30, 36
 _PRODUCTS, _PRODUCTS_OF_KNOWN, _TRIPLES, _SPLITS = 32, 16, 4, 12
 _KNOTS = np.array([0.08, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92])
-# Most columns act linearly if at all, so a shape needs stronger evidence in the screening.
-_SHAPE_WEIGHT = 0.7
 # About how many independent chances one column has in each family: its curves, its hinges and its
 # possible steps. A term that is not linear counts as this many more.
 _CURVE_CHANCES, _HINGE_CHANCES, _STEP_CHANCES, _NONLINEAR_CHANCES = 4, 6, 30, 3
@@ -32,37 +30,26 @@ def scaled(lines: np.ndarray) -> np.ndarray:
     return centred / np.maximum(centred.std(axis=-1, keepdims=True), 1e-9)
 
 
-def screened(controls: Controls, residuals: np.ndarray, first: Sequence[int]) -> np.ndarray:
-    """The columns `first`, and then those that say most about the residuals."""
-    rows = np.arange(controls.n)
-    shapes = np.array([shape_signals(controls.columns, line) for line in residuals])
-    signal = np.maximum(
-        signals(controls, [rows] * len(residuals), list(residuals)), _SHAPE_WEIGHT * shapes
-    )
-    total = signal.sum(axis=0)
-    total[list(first)] += len(residuals)
-    return strongest(total, _SCREENED)
-
-
 class Round:
     """`residuals` have an SD of one, and are scaled by `root`, the roots of the rows' weights."""
 
     def __init__(
         self,
-        controls: Controls,
+        screen: Screen,
         cutter: Cutter,
         model: Sequence[Term],
         residuals: np.ndarray,
         root: np.ndarray,
     ) -> None:
-        self.columns, self.p, self.cutter, self.model = controls.columns, controls.p, cutter, model
+        self.columns, self.p = screen.controls.columns, screen.controls.p
+        self.cutter = cutter
         self.residuals, self.root = residuals, root.astype(np.float32)
         # Their plain products with a term's values are the weighted ones.
         self.weighted = residuals * root
         self.used = {j for term in model for j in term.columns}
         self.shaped = [term for term in model if not term.linear]
         self.bent = {j for term in self.shaped for j in term.columns}
-        self.top = screened(controls, self.weighted, sorted(self.used))
+        self.top = screen.strongest(self.weighted, sorted(self.used))
         self.plain = [Term(self.columns[j], (j,), self.p, linear=True) for j in self.top]
         count = np.clip(len(self.used) + 8, _FEWEST_BENT, _MOST_BENT)
         self.bendable = self.top[many_valued(self.columns[self.top])][:count]

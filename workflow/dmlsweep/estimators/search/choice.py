@@ -24,6 +24,8 @@ HARMLESS = 1.1
 class Choice(NamedTuple):
     span: Span
     effects: list[Effect]
+    # The variance of the outcome's errors.
+    noise: float
     # The share of the treatment's remaining variance that only the rejected terms explain.
     passed_over: float = 0.0
 
@@ -52,7 +54,10 @@ def _fitted(data: Data, span: Span) -> Choice:
             lines = np.vstack([lines, data.instruments.T])
         predicted = lines - span.unscaled(span.residual(lines))
         span = span.extended(contrasts.by_group(predicted, data).T)
-    return Choice(span, theta_effects(data, span))
+    effects = theta_effects(data, span)
+    slopes = np.array([effect.estimate for effect in effects if effect.key.group is None])
+    errors = span.residual(data.y - slopes @ contrasts.treatments(data))
+    return Choice(span, effects, errors @ errors / max(data.n - span.rank - len(slopes), 1))
 
 
 def _lost(lean: Effect, full: Effect) -> float:
@@ -66,8 +71,10 @@ def _pays(smaller: Choice, larger: Choice, data: Data) -> bool:
     balance, rows_left = 0.0, (data.n - larger.span.rank) / (data.n - smaller.span.rank)
     for lean, full in zip(smaller.effects, larger.effects, strict=True):
         before, after = covariance([lean, full], data.clusters).diagonal()
-        noise = max(after * _lost(lean, full), after - before)
-        if lean.key.group is None and min(before, noise) > 0:
-            balance += (full.estimate - lean.estimate) ** 2 / noise
-            balance -= price(after / before * rows_left / HARMLESS)
+        spread = max(after * _lost(lean, full), after - before)
+        if lean.key.group is None and min(before, spread, smaller.noise) > 0:
+            balance += (full.estimate - lean.estimate) ** 2 / spread
+            # The jackknife sees leverage, but with few clusters it can be small by luck.
+            classical = larger.noise / smaller.noise / (1 - _lost(lean, full))
+            balance -= price(max(after / before * rows_left, classical) / HARMLESS)
     return balance >= 0

@@ -7,7 +7,7 @@ import numpy as np
 from dmlsweep.core.data import Data
 from dmlsweep.core.span import Span
 from dmlsweep.errors import InfeasibleError
-from dmlsweep.estimators.search.equations import Equations, beside
+from dmlsweep.estimators.search.equations import Equations, beside, price
 from dmlsweep.estimators.views import View
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.rigorous import Selector
@@ -15,7 +15,7 @@ from dmlsweep.learners.rigorous import Selector
 # With this many rows for each, all columns together cost under 3% of the standard error.
 _ROWS_PER_FREE_COLUMN = 20
 # Least squares on all columns must be quick, and leave rows to estimate the errors from.
-_MOST_COLUMNS, _FEWEST_SPARE_ROWS = 2000, 15
+_MOST_COLUMNS, _LARGEST_SHARE, _FEWEST_SPARE_ROWS = 2000, 0.9, 15
 # The normal score from which the columns left out count as mattering together: about 2%.
 _SIGNIFICANT = 2
 # Columns that matter may cost this factor of variance without showing the bias that they remove.
@@ -32,7 +32,7 @@ class Columns:
         self.usable = not view.identify_clusters
         # Beside fixed effects, each column also comes in a second form that spans nothing new.
         width, rows = min(controls.p, data.p), data.n - self.fixed.rank + 1
-        room = min(_MOST_COLUMNS, rows - _FEWEST_SPARE_ROWS)
+        room = min(_MOST_COLUMNS, _LARGEST_SHARE * rows, rows - _FEWEST_SPARE_ROWS)
         self.all_fit = self.usable and width <= room
         self.all_are_free = self.all_fit and width * _ROWS_PER_FREE_COLUMN <= rows
 
@@ -69,7 +69,7 @@ class Columns:
 
 
 def _matters(equations: Equations, few: Span, every: Span) -> bool:
-    """They must also cost little precision, or move the estimate by clearly more than that."""
+    """They must also cost little, or pay for it by the outcome's F and the estimate's shift."""
     freedom = equations.n - 1 - np.array([few.rank, every.rank])
     added, left = freedom[0] - freedom[1], freedom[1]
     if added < 1:
@@ -83,5 +83,7 @@ def _matters(equations: Equations, few: Span, every: Span) -> bool:
     a, b = 2 / 9 / added, 2 / 9 / left
     z = ((1 - b) * root - (1 - a)) / np.sqrt(a + b * root**2)
     cheaper, dearer = squares[:, 1] / freedom / squares[:, 0]
-    worthwhile = dearer < _CHEAP * cheaper or (full - lean) ** 2 > 2 * (dearer - cheaper)
+    worthwhile = dearer < _CHEAP * cheaper or (
+        (full - lean) ** 2 / (dearer - cheaper) + max(z[1], 0) ** 2 > price(dearer / cheaper)
+    )
     return bool(z.sum() / np.sqrt(2) > _SIGNIFICANT and worthwhile)

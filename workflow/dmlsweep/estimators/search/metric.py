@@ -68,13 +68,13 @@ def _fading(sizes: np.ndarray) -> np.ndarray:
 def fitted(metric: np.ndarray, x: np.ndarray, targets: np.ndarray, plane: Span) -> Process:
     points = x @ metric.T
     lines = kernel(points[: min(_LANDMARKS, len(x) // 2)], points)
-    return Process(lines[:, : len(lines)], lines, targets, plane, for_gradient=True)
+    return Process(lines[:, : len(lines)], lines, targets, plane)
 
 
 def gradient(metric: np.ndarray, x: np.ndarray, targets: np.ndarray, plane: Span) -> np.ndarray:
     """Of the log likelihood."""
     process = fitted(metric, x, targets, plane)
-    pull, landmarks = process.gradient(plane.root) * process.lines, x[: len(process.lines)]
+    pull, landmarks = process.gradient() * process.lines, x[: len(process.lines)]
     cross = landmarks.T @ (pull @ x)
     own = (x.T * pull.sum(axis=0)) @ x + (landmarks.T * pull.sum(axis=1)) @ landmarks
     return metric @ (cross + cross.T - own)

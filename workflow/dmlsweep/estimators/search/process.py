@@ -3,6 +3,7 @@
 import numpy as np
 
 from dmlsweep.core.span import Span
+from dmlsweep.estimators.search.equations import Equations
 
 _NOISE_RATIOS = np.logspace(-3.5, 4, 46)
 # Keeps the kernel positive definite where landmarks coincide.
@@ -20,7 +21,8 @@ def kernel(landmarks: np.ndarray, points: np.ndarray) -> np.ndarray:
 class Process:
     """Fitted to what `span` leaves of each target, with the likeliest ratio of noise to signal.
 
-    `lines` hold each landmark's kernel at the rows, and `among` at the other landmarks.
+    `lines` hold each landmark's kernel at the rows, and `among` at the other landmarks. With
+    `equations`, their clusters count.
     """
 
     def __init__(
@@ -29,17 +31,20 @@ class Process:
         lines: np.ndarray,
         targets: np.ndarray,
         span: Span,
-        for_gradient: bool = False,
+        equations: Equations | None = None,
     ) -> None:
-        self.lines, self.targets, rest = lines, span.residual(targets), span.residual(lines)
-        # Only the gradient needs it, and on all rows of a long table it is large.
-        self.rest = rest if for_gradient else rest[:0].copy()
+        self.lines, self.span, self.targets = lines, span, span.residual(targets)
+        rest = span.residual(lines)
         whitener = np.linalg.inv(np.linalg.cholesky(among + _JITTER * np.eye(len(among))))
         variances, axes = np.linalg.eigh(whitener @ (rest @ rest.T) @ whitener.T)
         self.variances = np.maximum(variances[::-1], 0)
         # The combinations of the lines that are the eigenfunctions, the largest first.
         self.mixes = whitener.T @ axes[:, ::-1]
         self.scores = self.mixes.T @ (rest @ self.targets.T)
+        if equations is not None and equations.clusters is not None:
+            # Errors that persist in a cluster pass for a function of controls that do too.
+            functions = self.mixes.T @ rest
+            self.scores /= np.sqrt([equations.inflation(functions, t) for t in self.targets]).T
 
         totals, freedom = np.square(self.targets).sum(axis=1), span.n - span.rank
         explained = (1 / (self.variances + _NOISE_RATIOS[:, None])) @ self.scores**2
@@ -51,14 +56,14 @@ class Process:
         # For each target, twice the log likelihood ratio against pure noise.
         self.evidence = evidence[best]
 
-    def gradient(self, root: np.ndarray) -> np.ndarray:
+    def gradient(self) -> np.ndarray:
         """Of the log likelihood by `lines`, where the first rows are the landmarks."""
         mixes, ratios, noise, m = self.mixes, self.ratios, self.noise, len(self.lines)
-        inverse = 1 / (self.variances[:, None] + ratios)
+        rest, inverse = self.span.residual(self.lines), 1 / (self.variances[:, None] + ratios)
         slopes = mixes @ (self.scores * inverse)
-        pull = (slopes / noise) @ (self.targets - slopes.T @ self.rest)
-        pull -= ((mixes * inverse.sum(axis=1)) @ mixes.T) @ self.rest
-        pull *= root
+        pull = (slopes / noise) @ (self.targets - slopes.T @ rest)
+        pull -= ((mixes * inverse.sum(axis=1)) @ mixes.T) @ rest
+        pull *= self.span.root
         pull[:, :m] -= (mixes * ((inverse @ ratios - len(ratios)) / 2)) @ mixes.T
         pull[:, :m] -= (slopes * (ratios / noise / 2)) @ slopes.T
         return pull

@@ -13,20 +13,16 @@ from scipy.linalg import block_diag
 from scipy.special import ndtri
 
 from dmlsweep.core.span import Span
-from dmlsweep.estimators.search import hints, metric
-from dmlsweep.estimators.search.candidates import scaled, screened
 from dmlsweep.estimators.search.equations import Equations, Term, beside, chance, matrix, most_lines
 from dmlsweep.estimators.search.process import Process, kernel
+from dmlsweep.estimators.search.sample import Sample
+from dmlsweep.estimators.search.screen import Screen
 from dmlsweep.estimators.search.terms_fit import EXACT, TermsFit
-from dmlsweep.learners.controls import Controls
 
-# With fewer rows, or fewer for each column, the metric would learn noise.
-_FEWEST_ROWS, _ROWS_PER_INPUT, _ROWS_PER_HINTED = 100, 40, 10
+# With fewer rows, a process would learn noise.
+_FEWEST_ROWS = 100
 # These bound the work and the memory.
-_MOST_INPUTS, _MOST_HINTED, _ROWS_TO_LEARN = 14, 50, 1500
-_MOST_LANDMARKS, _ROWS_PER_LANDMARK = 300, 5
-# An input levels off at this many SDs, lest an outlier lie far from every landmark.
-_REACH = 4
+_MOST_CURVES, _MOST_LANDMARKS, _ROWS_PER_LANDMARK = 14, 300, 5
 # A curve's length scale in normal scores, and enough landmarks for it.
 _CURVE_LENGTH, _LANDMARKS_OF_A_CURVE = 0.6, 11
 # What the terms leave is finer than the whole, so shorter lengths are tried while they fit better.
@@ -37,8 +33,6 @@ _WORTH_A_TERM = 0.1
 _ROWS_PER_TERM = 6
 # The evidence by which a process shows at all, and by which it is the outcome's own.
 _SHOWS, _SHOWS_IN_OUTCOME = 3, 15
-# The evidence of a first guess at the metric from which learning it is worth while.
-_WORTH_LEARNING = 8
 
 
 class Smooth(NamedTuple):
@@ -47,7 +41,7 @@ class Smooth(NamedTuple):
     of_either: np.ndarray
 
 
-def smooth(controls: Controls, fit: TermsFit, theta: float, anchors: Sequence[int]) -> Smooth:
+def smooth(screen: Screen, fit: TermsFit, theta: float, anchors: Sequence[int]) -> Smooth:
     """For what the terms of `fit` leave, if there is any sign of more than they can express."""
     equations, linear, n = fit.equations, fit.base, fit.base.n
     blocks = [Smooth(np.empty((0, n)), np.empty((0, n)))]
@@ -64,22 +58,21 @@ def smooth(controls: Controls, fit: TermsFit, theta: float, anchors: Sequence[in
     notable, by_term = np.sqrt(n), n * np.log1p(fit.shares()).sum(axis=0)
 
     single = np.array([len(set(term.columns)) <= 1 for term in fit.terms], bool)
-    if bent := _columns(fit.terms, by_term * single, notable)[
-        : most_lines(n) // _LANDMARKS_OF_A_CURVE
-    ]:
+    most = min(_MOST_CURVES, most_lines(n) // _LANDMARKS_OF_A_CURVE)
+    if bent := _columns(fit.terms, by_term * single, notable)[:most]:
         joint = beside(linear, matrix(fit.terms, n)[~single])
         own = [term for term, alone in zip(fit.terms, single, strict=True) if alone]
         rival = _evidence(equations, joint, found, own)
-        processes = _curves(controls.columns[bent[:_MOST_INPUTS]], targets, joint, found)
+        processes = _curves(equations, screen.controls.columns[bent], targets, joint, found)
         blocks.append(_leading(*processes, rival, room))
         found, room = beside(found, blocks[-1].of_either), room - len(blocks[-1].of_either)
 
-    sample = _Sample(controls, equations, linear, anchors)
+    sample = Sample(screen, equations, linear, anchors)
     paired = sample.pair(found.unscaled(equations.fitted(found)[1]))
     leads, hinted = [*paired, *_columns(fit.terms, by_term, 0)], bool(paired) or bar > notable
     if room and (placed := sample.points(leads, targets, hinted)):
-        processes = _surface(placed[0], sample.rows, targets, linear, found)
-        blocks.append(_leading(*processes, bar, room, placed[1]))
+        processes = _surface(equations, placed.points, sample.rows, targets, linear, found)
+        blocks.append(_leading(*processes, bar, room, placed.parameters))
     return Smooth(*map(np.vstack, zip(*blocks, strict=True)))
 
 
@@ -115,13 +108,12 @@ def _leading(whole: Process, rest: Process, bar: float, room: int, learned: floa
     imitated = whole.evidence.sum() - learned > bar and wanted(whole).max() > wanted(rest).max()
     process = whole if imitated else rest
     lines = process.mixes[:, : wanted(process).max()].T @ process.lines
-    return Smooth(
-        lines[: wanted(process)[1] * (rest.evidence[1] - 2 * learned > _SHOWS_IN_OUTCOME)], lines
-    )
+    is_own = rest.evidence[1] - 2 * learned > _SHOWS_IN_OUTCOME
+    return Smooth(lines[: wanted(process)[1] * is_own], lines)
 
 
 def _curves(
-    columns: np.ndarray, targets: np.ndarray, before: Span, after: Span
+    equations: Equations, columns: np.ndarray, targets: np.ndarray, before: Span, after: Span
 ) -> tuple[Process, Process]:
     """Of normal scores, which spread a skewed column out."""
     blocks, among = [], []
@@ -132,17 +124,22 @@ def _curves(
         blocks.append(kernel(landmarks, scores)[:, places])
         among.append(kernel(landmarks, landmarks))
     shared = block_diag(*among), np.vstack(blocks), targets
-    return Process(*shared, before), Process(*shared, after)
+    return Process(*shared, before, equations), Process(*shared, after, equations)
 
 
 def _surface(
-    points: np.ndarray, rows: np.ndarray, targets: np.ndarray, before: Span, after: Span
+    equations: Equations,
+    points: np.ndarray,
+    rows: np.ndarray,
+    targets: np.ndarray,
+    before: Span,
+    after: Span,
 ) -> tuple[Process, Process]:
     landmarks = rows[: min(_MOST_LANDMARKS, after.n // _ROWS_PER_LANDMARK, most_lines(after.n))]
 
     def process(zoom: float, span: Span) -> Process:
         lines = kernel(zoom * points[landmarks], zoom * points)
-        return Process(lines[:, landmarks], lines, targets, span)
+        return Process(lines[:, landmarks], lines, targets, span, equations)
 
     rest = process(_ZOOMS[0], after)
     for zoom in _ZOOMS[1:]:
@@ -150,55 +147,3 @@ def _surface(
             break
         rest = finer
     return process(_ZOOMS[0], before), rest
-
-
-class _Sample:
-    """Some rows in random order, and the screened columns: what the metric is learned from."""
-
-    def __init__(
-        self, controls: Controls, equations: Equations, linear: Span, anchors: Sequence[int]
-    ) -> None:
-        self.controls, self.linear, n = controls, linear, controls.n
-        self.rows = np.random.default_rng(0).permutation(n)[:_ROWS_TO_LEARN]
-        weights = linear.weights
-        self.constant = Span.constant(
-            len(self.rows), None if weights is None else weights[self.rows]
-        )
-        residuals = scaled(equations.fitted(linear)[1])
-        self.top = screened(controls, residuals * linear.root, anchors)[:_MOST_HINTED]
-        hinted = self.top[: len(self.rows) // _ROWS_PER_HINTED]
-        self.residuals = linear.unscaled(residuals)[:, self.rows]
-        slopes, self.is_bent = hints.bent_index(self._at_rows(hinted), self.residuals)
-        self.others = hinted[np.argsort(-np.abs(slopes))] if self.is_bent else self.top
-
-    def _at_rows(self, columns: Sequence[int] | np.ndarray) -> np.ndarray:
-        return self.controls.columns[np.ix_(columns, self.rows)].clip(-_REACH, _REACH)
-
-    def pair(self, residuals: np.ndarray) -> list[int]:
-        places = hints.pair(self._at_rows(self.top), residuals[:, self.rows], self.controls.p)
-        return self.top[places].tolist()
-
-    def points(
-        self, leads: list[int], targets: np.ndarray, hinted: bool
-    ) -> tuple[np.ndarray, float] | None:
-        """All rows, placed so that near ones have like targets, unless nothing speaks for that."""
-        inputs = list(dict.fromkeys([*leads, *self.others, *self.top]))[:_MOST_HINTED]
-        x = self._at_rows(inputs).T.astype(float)
-        first = x[:, : min(_MOST_INPUTS, self.controls.n // _ROWS_PER_INPUT)]
-        centred = self.constant.residual(np.vstack([first.T, scaled(targets)[:, self.rows]])).T
-        of_d, of_y = np.linalg.lstsq(centred[:, :-2], centred[:, -2:], rcond=1e-4)[0].T
-        # A confounder's columns have slopes in both equations.
-        shared = np.sign(of_d) * np.minimum(np.abs(of_d), np.abs(of_y))
-        indexes = np.array([of_d, of_y, shared, hints.bent_index(first.T, self.residuals)[0]])
-        marks = [np.isin(inputs[: len(shared)], leads), np.abs(shared) > np.abs(shared).max() / 3]
-        plane = self.constant.extended(first)
-        shown = self.linear.unscaled(self.linear.residual(targets))[:, self.rows]
-        if not (hinted or self.is_bent):
-            # The bent index was fitted to these residuals, so its evidence would be no proof.
-            evidence = metric.start(first, np.array(marks[1:]), indexes[:-1], shown, plane)[1]
-            if evidence < _WORTH_LEARNING:
-                return None
-        guess = metric.start(first, np.array(marks), indexes, shown, plane)[0]
-        mapping = metric.learned(guess, x, shown, plane).astype(np.float32)
-        points = mapping @ self.controls.columns[inputs].clip(-_REACH, _REACH)
-        return points.T.astype(float), metric.parameters(mapping)

@@ -16,8 +16,8 @@ from dmlsweep.core.span import Span
 from dmlsweep.estimators.search.candidates import Round
 from dmlsweep.estimators.search.cuts import Cutter
 from dmlsweep.estimators.search.equations import Equations, Term, beside, matrix, most_lines, price
+from dmlsweep.estimators.search.screen import Screen
 from dmlsweep.estimators.search.terms_fit import EXACT, TermsFit
-from dmlsweep.learners.controls import Controls
 
 _MOST_ROUNDS, _MOST_TERMS, _ROWS_PER_TERM = 8, 120, 5
 # A term of which the others leave a smaller share adds only rounding error.
@@ -45,7 +45,7 @@ class RebuiltError(Exception):
 @dataclass(frozen=True, eq=False)
 class Search:
     equations: Equations
-    controls: Controls
+    screen: Screen
     # A constant or the fixed effects, and those with the `anchors` and perhaps all other columns.
     fixed: Span
     base: Span
@@ -58,14 +58,14 @@ class Search:
     def terms(self) -> list[Term]:
         equations, base = self.equations, self.base
         most = min(_MOST_TERMS, most_lines(base.n), (base.n - base.rank + 1) // _ROWS_PER_TERM)
-        cutter, span, terms = Cutter(self.controls.columns), base, list[Term]()
+        cutter, span, terms = Cutter(self.screen.controls.columns), base, list[Term]()
         for number in range(_MOST_ROUNDS):
             theta, residuals = equations.fitted(span)
             if residuals[1].var() <= EXACT**1.5 * equations.y.var():
                 break
             residuals /= residuals.std(axis=1, keepdims=True)
             model, counted = self.anchors + terms, slice(int(self.outcome_only), None)
-            offers = Round(self.controls, cutter, model, residuals[counted], span.root)
+            offers = Round(self.screen, cutter, model, residuals[counted], span.root)
             pool = chain(
                 offers.plain if self.with_columns else (),
                 offers.bends(),

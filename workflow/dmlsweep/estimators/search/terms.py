@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmlsweep.core.data import Data
+from dmlsweep.core.data import Data, is_two_valued
 from dmlsweep.core.linear_algebra import correlations
 from dmlsweep.core.span import Span
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import contrasts
 from dmlsweep.estimators.search.choice import HARMLESS, chosen
+from dmlsweep.estimators.search.components import components
 from dmlsweep.estimators.search.equations import Equations, Term, beside, matrix
 from dmlsweep.estimators.search.linear import Columns
+from dmlsweep.estimators.search.screen import Screen
 from dmlsweep.estimators.search.smooth import smooth
 from dmlsweep.estimators.search.stepwise import RebuiltError, Search
 from dmlsweep.estimators.search.terms_fit import TermsFit
@@ -45,7 +47,7 @@ def find(data: Data, controls: Controls, view: View) -> Found:
     columns, linear, dense = Columns(data, controls, view), set[int](), False
     needed, revealed = [], []
     for equations, others in _pairs(data):
-        search, terms = _searched(data, equations, columns, others)
+        search, terms = _searched(data, equations, columns, Screen(controls), others)
         dense |= not search.with_columns
         plain = [term for term in terms if term.linear]
         anchors = [term.columns[0] for term in search.anchors + plain]
@@ -54,12 +56,16 @@ def find(data: Data, controls: Controls, view: View) -> Found:
         fit = TermsFit(equations, base, [term for term in terms if not term.linear])
         own = matrix(_of_the_outcome(data, search, fit), data.n)
         theta = equations.fitted(beside(base, own))[0]
-        shapes = smooth(controls, fit, theta, anchors)
+        shapes = smooth(search.screen, fit, theta, anchors)
         needed += [own, shapes.of_the_outcome]
         revealed += [own, matrix(fit.terms, data.n), shapes.of_either]
     base = columns.every if dense else beside(view.fixed, controls.columns[sorted(linear)])
-    unselected = (base.rank - view.fixed.rank) * dense
-    return Found(base, unselected, _distinct(needed), _distinct(revealed))
+    found = Found(base, (base.rank - view.fixed.rank) * dense, *map(_distinct, (needed, revealed)))
+    if columns.usable and not dense and 2 * len(found.of_either) < data.n - base.rank:
+        # The directions are the same for all pairs, so the last may set how many enter.
+        lines = components(equations, controls, beside(base, found.of_either))
+        found = found._replace(base=beside(base, lines), unselected=len(lines))
+    return found
 
 
 def _distinct(blocks: list[np.ndarray]) -> np.ndarray:
@@ -80,13 +86,13 @@ def _pairs(data: Data) -> Iterator[tuple[Equations, np.ndarray]]:
 
 
 def _searched(
-    data: Data, equations: Equations, columns: Columns, others: np.ndarray
+    data: Data, equations: Equations, columns: Columns, screen: Screen, others: np.ndarray
 ) -> tuple[Search, list[Term]]:
     """Beside the lasso's columns, or beside all if the rest matters."""
     controls = columns.controls
     anchors = [Term(controls.columns[j], (j,), linear=True) for j in columns.selected(equations)]
     few = beside(columns.fixed, np.vstack([others, matrix(anchors, data.n)]))
-    search = Search(equations, controls, columns.fixed, few, anchors, with_columns=True)
+    search = Search(equations, screen, columns.fixed, few, anchors, with_columns=True)
     if not (columns.all_are_free or columns.rest_matters(equations, few, others)):
         terms = _terms(data, search)
         # With the shapes out of the errors, weak columns are easier to see.
@@ -119,8 +125,12 @@ def _terms(data: Data, search: Search) -> list[Term]:
     culprits = [term for term, share in zip(terms, shares, strict=True) if share > _CULPABLE]
     involved = sorted({j for term in culprits for j in term.columns})
     plain = all(term.columns for term in culprits) and 0 < len(involved) <= _FEW_CULPRITS
-    if plain and search.fixed.rank == 1 and data.arms is None:
-        places = np.abs(correlations(data.x, search.controls.columns[involved].T)).argmax(axis=0)
+    # In few rows, several steps can sort a treatment with two values by chance.
+    chance = is_two_valued(search.equations.d) and sum(not term.linear for term in culprits) > 1
+    if plain and not chance and search.fixed.rank == 1 and data.arms is None:
+        places = np.abs(correlations(data.x, search.screen.controls.columns[involved].T)).argmax(
+            axis=0
+        )
         names = ", ".join(repr(data.control_name(j)) for j in sorted(places))
         role = "treatment" if data.instruments is None else "instrument"
         raise InfeasibleError(
