@@ -39,6 +39,8 @@ def test_the_data_have_the_declared_shape(name, parameters):
         data.n,
         data.p,
         set(data.d) == {0, 1},
+        0 if data.instruments is None else data.instruments.shape[1],
+        2 if data.arms is None else len(set(data.d)),
     )
     assert data.theta == designs.built_in_design(name, parameters).parameters["theta"]
     assert {data.true_effect(estimand) for estimand in ESTIMANDS} == {data.theta}

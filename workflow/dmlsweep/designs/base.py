@@ -19,6 +19,9 @@ class Shape(NamedTuple):
     n: int
     p: int
     binary: bool
+    instruments: int = 0
+    # The levels of a treatment with arms, its baseline included.
+    arms: int = 2
 
 
 class Drawable(Protocol):

@@ -59,7 +59,9 @@ class Files(Design):
     def shape(self) -> Shape:
         """That of the largest data set."""
         largest = self._data_sets().largest
-        return Shape(largest.n, largest.p, is_two_valued(largest.d))
+        instruments = 0 if largest.instruments is None else largest.instruments.shape[1]
+        arms = 2 if largest.arms is None else len(np.unique(largest.d))
+        return Shape(largest.n, largest.p, is_two_valued(largest.d), instruments, arms)
 
     def replicate(self, rng: np.random.Generator, replication: int) -> Data:
         if not 0 <= replication < self.available:

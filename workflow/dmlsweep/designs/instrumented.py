@@ -34,7 +34,7 @@ class Instrumented(Design):
     cluster_size: Whole = Field(1, ge=1)
 
     def shape(self) -> Shape:
-        return Shape(self.n, self.p, self.treatment == "binary")
+        return Shape(self.n, self.p, self.treatment == "binary", instruments=1)
 
     def draw(self, rng: np.random.Generator) -> Data:
         n, clusters = self.n, cluster_labels(self.n, self.cluster_size)
