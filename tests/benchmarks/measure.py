@@ -6,6 +6,7 @@ import resource
 import subprocess
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,14 @@ def draw(n, p, treatment):
     return dmlsweep.simulate("alanazi2022", n=n, p=p, treatment=treatment, seed=n + p)
 
 
+def our_folds(data, count):
+    """Each row's fold as `dmlsweep.estimate` draws it, so that a peer's errors can be compared."""
+    from dmlsweep.estimators.folds import draw_folds
+
+    strata = (data.d != data.d[0]) * float(len(np.unique(data.d)) == 2)
+    return draw_folds(np.random.default_rng(0), count, strata, None, True).labels
+
+
 def timed(call):
     """The mean CPU seconds of `call`, repeated if it is quick, and its result."""
     start, calls = time.process_time(), 0
@@ -42,19 +51,25 @@ def timed(call):
     return (time.process_time() - start) / calls, result
 
 
-def _ours(method, options, shape):
+def _ours(method, options, load):
     # Imports and kernels load once per job, not per replication.
     warm_up = {**options, "trees": 1} if "rf" in method else options
-    dmlsweep.estimate(draw(40, min(shape[1], 10), shape[2]), method, **warm_up)
-    data = draw(*shape)
+    for treatment in ("continuous", "binary"):
+        dmlsweep.estimate(draw(300, 10, treatment), method, **warm_up)
+    data = load()
     seconds, fit = timed(lambda: dmlsweep.estimate(data, method, **options))
     errors = tuple(float(np.mean(values**2)) for values in fit.residuals.values())
     return Measured(seconds, peak_mb(), errors)
 
 
+def ours_on(method, options, load):
+    """One call of `dmlsweep.estimate` on the data that `load` returns."""
+    return in_fresh_process(_ours, method, options, load)
+
+
 def ours(method, options, shape):
-    """One call of `dmlsweep.estimate` on n × p data with this kind of treatment."""
-    return in_fresh_process(_ours, method, options, shape)
+    """On n × p simulated data with this kind of treatment."""
+    return ours_on(method, options, partial(draw, *shape))
 
 
 def command(arguments, cwd=None, **environment):

@@ -13,13 +13,10 @@ import doubleml
 import numpy as np
 import statsmodels.api as sm
 import xgboost
-from measure import Measured, draw, peak_mb, timed
+from measure import Measured, draw, our_folds, peak_mb, timed
 from sklearn import ensemble, linear_model, neighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-
-from dmlsweep.estimators.folds import draw_folds
-from dmlsweep.learners.target import Target
 
 scalable_seconds = []
 
@@ -51,7 +48,7 @@ class _TimedRounds(xgboost.callback.TrainingCallback):
             scalable_seconds.append(time.process_time() - self.start)
 
 
-def _forest(binary, share, columns=1 / 3):
+def forest(binary, share, columns=1 / 3):
     trees = round(500 * share)
     if binary:
         return _Classifier(trees, random_state=0)
@@ -86,7 +83,7 @@ def _stack(binary, share, wide):
         if binary
         else linear_model.LinearRegression(),
         "knn": (neighbors.KNeighborsClassifier if binary else neighbors.KNeighborsRegressor)(10),
-        "forest": _forest(binary, share, "sqrt"),
+        "forest": forest(binary, share, "sqrt"),
         "boosting": _boosting(binary, share),
     }
     if binary:
@@ -98,9 +95,7 @@ def _stack(binary, share, wide):
 def _double_ml(data, make, share, folds, x=None):
     table = doubleml.DoubleMLData.from_arrays(data.x if x is None else x, data.y, data.d)
     learners = make(False, share), make(set(data.d) == {0, 1}, share)
-    # The folds that we draw ourselves, so that the two sides' errors can be compared.
-    treatment, rows = Target.standardised(data.d), np.arange(data.n)
-    labels = draw_folds(np.random.default_rng(0), folds, treatment, None, True).labels
+    labels, rows = our_folds(data, folds), np.arange(data.n)
     model = doubleml.DoubleMLPLR(table, *learners, draw_sample_splitting=False)
     model.set_sample_splitting([(rows[labels != k], rows[labels == k]) for k in range(folds)]).fit()
     pairs = (data.y, "ml_l"), (data.d, "ml_m")
@@ -144,19 +139,19 @@ def _forest_search(data, share):
     rows, rng = round(0.8 * data.n), np.random.default_rng(0)
     for _ in range(round(1000 * share)):
         columns, fraction = rng.uniform(0.05, 1), rng.uniform(0.2, 1)
-        forest = _Regressor(200, max_features=columns, max_samples=fraction, oob_score=True)
-        forest.set_params(min_samples_split=5).fit(data.x[:rows], data.y[:rows])
+        model = _Regressor(200, max_features=columns, max_samples=fraction, oob_score=True)
+        model.set_params(min_samples_split=5).fit(data.x[:rows], data.y[:rows])
     return ()
 
 
 def _naive_ml(data, share):
     for half in np.array_split(np.arange(data.n), 2):
-        _forest(False, share).fit(data.x[half], data.y[half]).predict(data.x[half])
+        forest(False, share).fit(data.x[half], data.y[half]).predict(data.x[half])
     return ()
 
 
 PEERS = {
-    "forests": lambda data, share: _double_ml(data, _forest, share, 2),
+    "forests": lambda data, share: _double_ml(data, forest, share, 2),
     "LassoCV": lambda data, share: _double_ml(
         data, partial(_lasso, wide=data.p >= data.n), share, 5
     ),

@@ -2,18 +2,15 @@
 
 import time
 from collections import defaultdict
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-from dmlsweep.estimators.fixed_effects import separate_fixed_effects
 from measure import draw
 from scipy.optimize import nnls
 
 import dmlsweep
-from dmlsweep import estimators, learners
+from dmlsweep import learners
 from dmlsweep.estimators.folds import draw_folds
-from dmlsweep.estimators.search.terms import confounding_terms
 from dmlsweep.learners.binning import encode
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.forest import Forest
@@ -22,16 +19,8 @@ from dmlsweep.learners.task import Batch, Task
 from dmlsweep.sweep import cost, rates
 
 SMALL = [(50, 20), (200, 20), (100, 300), (1000, 10), (600, 60), (4000, 20)]
-SIZES = [
-    *SMALL,
-    (150, 5000),
-    (700, 700),
-    (1200, 6000),
-    (3000, 200),
-    (3000, 1500),
-    (20000, 30),
-    (3000, 5000),
-]
+LARGE = [(150, 5000), (700, 700), (1200, 6000), (3000, 200), (3000, 1500), (20000, 30)]
+SIZES = [*SMALL, *LARGE, (3000, 5000)]
 # Only this work may be priced by the last three features, which would mislead far beyond the grid.
 QUADRATIC = ("glm", "ridge", "knn", "least squares", "search")
 
@@ -42,82 +31,92 @@ def _timed(call, *arguments, **options):
     return time.process_time() - start, result
 
 
-def _learner_times(controls, column, variant, library, folds=5, wants_inner=False, fits=2):
-    """Each learner's seconds for one fit. Later learners share earlier ones' work."""
-    target = Target.standardised(column)
-    drawn = draw_folds(np.random.default_rng(0), folds, target, None, reuse=True)
+def _one_fit(controls, column, work, folds=5, wants_inner=False, fits=5):
+    """The rows, columns and seconds of one of a learner's fits, which share work."""
+    target, name = Target.standardised(column), work.partition(",")[0]
+    drawn = draw_folds(np.random.default_rng(0), folds, target.values * target.binary, None, True)
     tasks = [
         Task(
             target,
-            np.flatnonzero(drawn.labels != k),
-            np.flatnonzero(drawn.labels == k),
+            *map(np.flatnonzero, (drawn.labels != k, drawn.labels == k)),
             inner,
             k,
             wants_inner,
         )
         for k, inner in enumerate(drawn.inner[:fits])
     ]
-    options = {"settings": "published"} if "published" in variant else {}
-    batch = Batch(Controls(controls.columns), tasks, options, library)
-    for name in library:
-        seconds, _ = _timed(learners.load(name), batch)
-        yield name + variant, len(tasks[0].train), controls.p, seconds / len(tasks)
+    options = {"settings": "published"} if "published" in work else {}
+    batch = Batch(Controls(controls.columns), tasks, options, [name])
+    return len(tasks[0].train), controls.p, _timed(learners.load(name), batch)[0] / len(tasks)
 
 
-def _times(n, p):
+def _times(n, p, wanted):
     """The piece of work, its rows and columns, and its seconds."""
     seconds, data = _timed(draw, n, p, "binary")
     yield "draw", n, p, seconds
-    seconds, controls = _timed(Controls.standardised, data.x)
-    yield "preparation", n, p, seconds + _timed(dmlsweep.estimate, data, "dml-oracle-ols")[0]
-    yield "search", n, p, _timed(confounding_terms, data, controls, separate_fixed_effects(data))[0]
-    for penalty in ("plug-in", "x-dependent", "cv"):
-        options = estimators.resolve("double-selection", {"penalty": penalty})
-        seconds, _ = _timed(
-            estimators.run, "double-selection", data, np.random.default_rng(0), options
-        )
-        yield f"selection, {penalty}", n, p, seconds
-    if p < n / 2:
-        yield "least squares", n, p, _timed(estimators.run, "naive-ols", data, None, {})[0]
+    whole_fits = {
+        "preparation": ("dml-lasso", {"learners": "zero"}),
+        "search": ("dsl-plus", {"learners": "zero"}),
+        "searched averages": ("dsl-plus", {"estimand": "ate"}),
+        **{
+            f"selection, {penalty}": ("double-selection", {"penalty": penalty})
+            for penalty in ("plug-in", "x-dependent", "cv")
+        },
+        **({"least squares": ("naive-ols", {})} if p < n / 2 else {}),
+    }
+    for work in filter(wanted, whole_fits):
+        method, options = whole_fits[work]
+        yield work, n, p, _timed(dmlsweep.estimate, data, method, **options)[0]
 
-    half = np.arange(n // 2)
+    controls, half = Controls.standardised(data.x), np.arange(n // 2)
     seconds, codes = _timed(encode, controls, half, half + len(half))
     yield "binning", len(half), p, seconds
     for drawn in (max(1, p // 3), int(p**0.5)):
-        seconds, _ = _timed(Forest(p, drawn, 10, 3).predict, codes, data.y[half], 0)
-        yield "tree", len(half), drawn, seconds / 10
+        grown = Forest(p, drawn, 20, 3)
+        yield (
+            "tree",
+            len(half),
+            drawn,
+            _timed(grown.predict, codes, data.y[half], np.ones(len(half)), 0)[0] / 20,
+        )
 
     # Learners that stop early run longer on a stronger signal. This one is middling.
     y = data.y + 2 * np.abs(data.x[:, 0]) + data.x[:, 1] * data.x[:, 2]
-    plus = estimators.resolve("dsl-plus", {})["learners"]
-    time_them = partial(_learner_times, controls)
-    yield from time_them(y, "", plus, fits=5)
-    yield from time_them(data.d, ", binary", [*plus[:3], "glm"], fits=5)
-    yield from time_them(y, "", ["xgboost"])
-    yield from time_them(y, "", ["glm", "knn"], folds=2, wants_inner=True)
-    yield from time_them(y, ", published", ["lasso", "knn"], folds=2)
+    nested = {"folds": 2, "wants_inner": True}
+    fits = {
+        **{work: {} for work in ("lasso", "lasso, binary", "ridge", "boosting")},
+        **{work: {"fits": 2} for work in ("relaxed-lasso", "dictionary-lasso", "xgboost")},
+        **dict.fromkeys(("glm", "glm, binary", "knn", "forest"), nested),
+        **{work: {"folds": 2} for work in ("lasso, published", "knn, published")},
+    }
     if (n, p) in SMALL:
-        yield from time_them(y, ", published", ["xgboost"], folds=2, fits=1)
-        yield from time_them(y, "", ["tuned-forest"] * (n * p < 40_000), fits=1)
+        fits["xgboost, published"] = {"folds": 2, "fits": 1}
+        fits |= {"tuned-forest": {"fits": 1}} if n * p < 40_000 else {}
+    for work in filter(wanted, fits):
+        yield work, *_one_fit(controls, data.d if "binary" in work else y, work, **fits[work])
 
 
 def run(only):
+    """With names in `only`, the rates of other work stay as they are."""
+
+    def wanted(work):
+        return not only or work.partition(",")[0] in only
+
     for size in (SMALL[0], SMALL[2]):
-        list(_times(*size))
-    measured = defaultdict(list)
+        list(_times(*size, wanted))
+    measured, found = defaultdict(list), dict(rates.RATES if only else {})
     for size in SIZES:
-        for work, *observation in _times(*size):
+        for work, *observation in _times(*size, wanted):
             measured[work].append(observation)
-    lines = [f'"""{rates.__doc__}"""\n\nRATES: dict[str, tuple[float, ...]] = {{']
-    for work, observations in sorted(measured.items()):
-        if max(seconds for *_, seconds in observations) < 0.003:
-            continue
-        relative = np.array(
-            [np.divide(cost.features(n, p), seconds) for n, p, seconds in observations]
-        )
+    for work in filter(wanted, measured):
+        relative = np.array([np.divide(cost.features(n, p), s) for n, p, s in measured[work]])
         relative[:, -3:] *= work.startswith(QUADRATIC)
-        fitted = nnls(relative, np.ones(len(relative)))[0]
-        shares = relative @ fitted
+        found[work] = nnls(relative, np.ones(len(relative)))[0]
+        shares = relative @ found[work]
         print(f"{work}: the model is {shares.min():.2f} to {shares.max():.2f} of the time")
-        lines.append(f'    "{work}": ({", ".join(f"{rate:.2g}" for rate in fitted)}),')
-    Path(rates.__file__).write_text("\n".join([*lines, "}\n"]))
+    lines = [
+        f'    "{work}": ({", ".join(f"{rate:.2g}" for rate in found[work])}),\n'
+        for work in sorted(found)
+    ]
+    head = f'"""{rates.__doc__}"""\n\nRATES: dict[str, tuple[float, ...]] = {{\n'
+    Path(rates.__file__).write_text("".join([head, *lines, "}\n"]))

@@ -3,25 +3,28 @@
 from measure import figure, label, ours, print_table
 
 METHODS = {
-    "dml-rf": {"folds": 2},
-    "dsl": {},
-    "selected-dsl": {},
     "dsl-plus": {},
+    "dsl": {},
+    "dml-lasso": {},
+    "dml-rf": {"folds": 2},
     "double-selection": {},
-    "oracle-ols": {},
 }
 SHAPES = [
-    (5000, 10000, "continuous"),
-    (10000, 50, "binary"),
-    (100000, 50, "binary"),
-    (200, 10000, "continuous"),
-    (200, 100000, "continuous"),
+    (5000, 10_000, "continuous"),
+    (200, 100_000, "continuous"),
+    (100_000, 20, "binary"),
+    (1_000_000, 20, "binary"),
 ]
+# A forest's time goes with its trees, and 500 of them would take minutes on so many rows.
+MANY_ROWS, FEW_TREES = 100_000, 10
+
+
+def _cell(method, shape):
+    few = method == "dml-rf" and shape[0] >= MANY_ROWS
+    measured = ours(method, METHODS[method] | ({"trees": FEW_TREES} if few else {}), shape)
+    return f"{figure(measured.seconds)} s, {measured.mb:,.0f} MB" + f" ({FEW_TREES} trees)" * few
 
 
 def run(only):
-    def row(method):
-        results = (ours(method, METHODS[method], shape) for shape in SHAPES)
-        return [f"`{method}`", *(f"{figure(r.seconds)} s, {r.mb:,.0f} MB" for r in results)]
-
-    print_table(["Method", *map(label, SHAPES)], map(row, only or METHODS))
+    rows = ([f"`{name}`", *(_cell(name, shape) for shape in SHAPES)] for name in only or METHODS)
+    print_table(["Method", *map(label, SHAPES)], rows)

@@ -9,7 +9,8 @@ import numpy as np
 import yaml
 from measure import command, figure, print_table
 
-from dmlsweep.sweep.store import CellStore, Rows, to_table
+from dmlsweep.sweep.rows import Rows, to_table
+from dmlsweep.sweep.store import CellStore
 from dmlsweep.sweep.study import Study
 
 REPOSITORY = Path(__file__).parents[2]
@@ -73,6 +74,7 @@ def _million_rows(folder):
     study, rng = Study.load([folder / "million.yaml"], {}), np.random.default_rng(0)
     fixed = {
         "score": "none",
+        "estimand": "theta",
         "theta": 0.5,
         "se": 0.1,
         "status": "ok",
