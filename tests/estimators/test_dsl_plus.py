@@ -223,6 +223,19 @@ def test_a_shape_of_the_treatment_alone_costs_no_precision_and_a_confounder_is_r
     assert fit.r_squared["treatment"] == pytest.approx(1 - 0.09 / d.var(), abs=0.02)
 
 
+def test_a_confounder_that_cannot_be_told_from_an_instrument_is_reported():
+    rng = np.random.default_rng(0)
+    x, (u, v) = rng.standard_normal((300, 3)), rng.standard_normal((2, 300))
+    shape = x[:, 0] * x[:, 1]
+    d = 3 * shape + v
+    # Least squares on the true term would move the estimate by three of its standard errors.
+    u -= u @ v / (v @ v) * v
+    data = Data(d + 0.6 * shape + u, d, x)
+    fit = dmlsweep.estimate(data)
+    assert "if they do confound, the estimate is 1" in fit.warnings[0].replace("0.9", "1")
+    assert 1.5 < fit.se / dmlsweep.estimate(data, "naive-ols").se < 2
+
+
 def test_intervals_cover_and_are_no_wider_than_they_need_be():
     kinds = ("smooth", "interactions", "three-way", "index-wave", "maximum")
     tables = [

@@ -11,7 +11,7 @@ from dmlsweep.estimators.folds import Folds
 from dmlsweep.estimators.models.partially_linear import diagnostics, lines_by_role, nuisances_for
 from dmlsweep.estimators.nuisance import NuisanceFit
 from dmlsweep.estimators.options import CrossFitOptions
-from dmlsweep.estimators.search.choice import chosen
+from dmlsweep.estimators.search.choice import chosen, with_doubt
 from dmlsweep.estimators.search.terms import find
 from dmlsweep.estimators.views import View
 from dmlsweep.inference.variance import Effect, covariance
@@ -37,14 +37,14 @@ class Searched:
         assigned = "treatment" if data.instruments is None else "instrument"
         needed = [line for (role, _), line in stacks.items() if role != assigned]
         additions = [[found.of_the_outcome, *needed], [found.of_either, *stacks.values()]]
-        span, effects, noise, passed_over = chosen(data, found.base, map(np.vstack, additions))
-        residuals = {role: span.residual(block) for role, block in self.lines.items()}
+        span, effects, noise, rejected = chosen(data, found.base, map(np.vstack, additions))
         if data.instruments is None:
             effects = [self._tightened(effect, noise) for effect in effects]
-        if len(found.of_the_outcome):
-            # An outcome with shapes that could be found has some that could not. One of them with
-            # a χ² of 1, along what was passed over, would bias by this much of the variance.
-            effects = [effect.scaled_error(np.sqrt(1 + passed_over)) for effect in effects]
+            rejected = rejected and [self._tightened(effect, noise) for effect in rejected]
+        if rejected is not None:
+            pairs, has_shapes = zip(effects, rejected, strict=True), len(found.of_the_outcome) > 0
+            effects = [with_doubt(*pair, data, has_shapes) for pair in pairs]
+        residuals = {role: span.residual(block) for role, block in self.lines.items()}
         return [
             diagnostics(data, span, residuals, replace(e, key=e.key._replace(score=score)))
             for score in self.options.score

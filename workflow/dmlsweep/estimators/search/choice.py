@@ -19,6 +19,11 @@ from dmlsweep.inference.variance import Effect, covariance
 
 # This factor of variance is accepted on no evidence: biases too small to show still add up.
 HARMLESS = 1.1
+# Of a rejected shift's χ², this much is put down to chance, as Akaike's criterion would. The rest
+# counts as squared bias, up to this many times the variance: past that it is mostly noise.
+_BY_CHANCE, _MOST_BIAS = 2, 2
+# A rejected fit is reported from this χ², if it explains this share of the treatment's rest.
+_WORTH_SAYING, _LARGE_SHARE = 4, 0.5
 
 
 class Choice(NamedTuple):
@@ -26,8 +31,31 @@ class Choice(NamedTuple):
     effects: list[Effect]
     # The variance of the outcome's errors.
     noise: float
-    # The share of the treatment's remaining variance that only the rejected terms explain.
-    passed_over: float = 0.0
+    # The effects of the largest fit, if that was passed over and had any.
+    rejected: list[Effect] | None = None
+
+
+class _Shift(NamedTuple):
+    """From a leaner fit's estimate to a fuller one's."""
+
+    size: float
+    # Of the two estimates, and of their difference if neither is biased.
+    before: float
+    after: float
+    spread: float
+    # The share of the treatment's variance beside the leaner fit that the fuller one explains.
+    lost: float
+
+    @classmethod
+    def of(cls, lean: Effect, full: Effect, data: Data) -> "_Shift":
+        before, after = covariance([lean, full], data.clusters).diagonal()
+        lost = max(1 - (lean.loadings @ lean.loadings) / (full.loadings @ full.loadings), 0.0)
+        spread = max(after * lost, after - before)
+        return cls(full.estimate - lean.estimate, before, after, spread, lost)
+
+    @property
+    def hausman(self) -> float:
+        return self.size**2 / self.spread if self.spread else 0.0
 
 
 def chosen(data: Data, base: Span, additions: Iterable[np.ndarray]) -> Choice:
@@ -37,44 +65,55 @@ def chosen(data: Data, base: Span, additions: Iterable[np.ndarray]) -> Choice:
         try:
             larger = _fitted(data, base.extended(lines.T))
         except InfeasibleError:
-            best = best._replace(passed_over=1.0)
             continue
-        if _pays(best, larger, data):
-            best = larger
-        else:
-            best = best._replace(passed_over=_lost(best.effects[0], larger.effects[0]))
+        best = larger if _pays(best, larger, data) else best._replace(rejected=larger.effects)
     return best
 
 
 def _fitted(data: Data, span: Span) -> Choice:
+    lines = treatments = contrasts.treatments(data)
     if data.groups is not None:
         # A group's own effect gives it its own multiple of what predicts the treatment.
-        lines = contrasts.treatments(data)
         if data.instruments is not None:
             lines = np.vstack([lines, data.instruments.T])
         predicted = lines - span.unscaled(span.residual(lines))
         span = span.extended(contrasts.by_group(predicted, data).T)
     effects = theta_effects(data, span)
     slopes = np.array([effect.estimate for effect in effects if effect.key.group is None])
-    errors = span.residual(data.y - slopes @ contrasts.treatments(data))
+    errors = span.residual(data.y - slopes @ treatments)
     return Choice(span, effects, errors @ errors / max(data.n - span.rank - len(slopes), 1))
 
 
-def _lost(lean: Effect, full: Effect) -> float:
-    """The share of the treatment's variance beside the leaner fit that the fuller one explains."""
-    return max(1 - (lean.loadings @ lean.loadings) / (full.loadings @ full.loadings), 0.0)
-
-
 def _pays(smaller: Choice, larger: Choice, data: Data) -> bool:
-    """Hausman's statistic for the shift in the estimates, against the price of their variance."""
     # The jackknife counts the rows that terms use up twice.
     balance, rows_left = 0.0, (data.n - larger.span.rank) / (data.n - smaller.span.rank)
     for lean, full in zip(smaller.effects, larger.effects, strict=True):
-        before, after = covariance([lean, full], data.clusters).diagonal()
-        spread = max(after * _lost(lean, full), after - before)
-        if lean.key.group is None and min(before, spread, smaller.noise) > 0:
-            balance += (full.estimate - lean.estimate) ** 2 / spread
+        shift = _Shift.of(lean, full, data)
+        if lean.key.group is None and min(shift.before, shift.after, smaller.noise) > 0:
             # The jackknife sees leverage, but with few clusters it can be small by luck.
-            classical = larger.noise / smaller.noise / (1 - _lost(lean, full))
-            balance -= price(max(after / before * rows_left, classical) / HARMLESS)
+            classical = larger.noise / smaller.noise / (1 - shift.lost)
+            inflation = max(shift.after / shift.before * rows_left, classical)
+            balance += shift.hausman - price(inflation / HARMLESS)
     return balance >= 0
+
+
+def with_doubt(lean: Effect, rejected: Effect, data: Data, has_shapes: bool) -> Effect:
+    """With an error that allows for the bias that the `rejected` fit might have removed.
+
+    An outcome that `has_shapes` which could be found has some that could not. One with a χ² of 1,
+    along what was passed over, biases by the share lost times the variance.
+    """
+    shift = _Shift.of(lean, rejected, data)
+    if not shift.before:
+        return lean
+    shown = min((shift.hausman - _BY_CHANCE) * shift.spread / shift.before, _MOST_BIAS)
+    widened = lean.scaled_error(np.sqrt(1 + max(shown, shift.lost * has_shapes)))
+    if shift.hausman < _WORTH_SAYING or shift.lost < _LARGE_SHARE:
+        return widened
+    role = "treatment" if data.instruments is None else "instrument"
+    warning = (
+        f"shapes of the controls explain {shift.lost:.0%} of what is left of the {role}, but were "
+        "left out, as the outcome shows too little sign of them; if they do confound, the "
+        f"estimate is {rejected.estimate:.3g} (SE {np.sqrt(shift.after):.2g})"
+    )
+    return widened.detailed(warnings=(*lean.details.get("warnings", ()), warning))

@@ -50,7 +50,7 @@ class Sample:
         self.others = hinted[np.argsort(-np.abs(slopes))] if self.is_bent else self.top
 
     def _at_rows(self, columns: Sequence[int] | np.ndarray) -> np.ndarray:
-        return self.controls.columns[np.ix_(columns, self.rows)].clip(-_REACH, _REACH)
+        return self.controls.columns[np.ix_(np.asarray(columns), self.rows)].clip(-_REACH, _REACH)
 
     def pair(self, residuals: np.ndarray) -> list[int]:
         places = hints.pair(self._at_rows(self.top), residuals[:, self.rows], self.controls.p)
