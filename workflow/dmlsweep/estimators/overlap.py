@@ -14,8 +14,9 @@ _EDGE_OF_ARM, _NO_CHANCE = 0.002, 0.001
 # An average is not identified where this share of its rows have no counterpart in one arm. Strong
 # confounding alone crowds the treated into the top of the chances, so they are allowed more.
 _MOST_WITHOUT, _MOST_TREATED_WITHOUT, _WORTH_A_WARNING = 0.2, 0.35, 0.05
-# A refusal, and a warning, need chance alone to have put this many of the arm's rows among them.
-_FOR_A_REFUSAL, _FOR_A_WARNING = 40, 15
+# A refusal, and a warning, need this many of the arm's rows to be missing among them. They are
+# counted in as many rows just across the edge, since chances that fade slowly leave gaps by luck.
+_FOR_A_REFUSAL, _FOR_A_WARNING = 35, 10
 
 
 class Arm(NamedTuple):
@@ -32,6 +33,12 @@ class Arm(NamedTuple):
         strays = int(_EDGE_OF_ARM * min(self.rows.sum(), others.sum()))
         edge = np.partition(self.chances[self.rows], strays)[strays]
         return others & ~self.rows & (self.chances < max(edge, _NO_CHANCE * self.rows.mean()))
+
+    def missing_among(self, lacking: np.ndarray) -> int:
+        """How many rows of the arm as many of the next likeliest rows hold."""
+        beyond = np.flatnonzero(self.chances > self.chances.max(where=lacking, initial=-1))
+        nearest = beyond[np.argsort(self.chances[beyond], kind="stable")[: lacking.sum()]]
+        return int(self.rows[nearest].sum())
 
 
 def describe(
@@ -59,15 +66,15 @@ def describe(
     names = ("untreated", "treated") if estimand != "late" else ("unassigned", "assigned")
     whose = "rows" if of_all else "treated rows"
     fact = f"{shares[side]:.0%} of the {whose} are unlike any {names[side]} row"
-    in_arm = arms[side].rows
-    by_chance = lacking[side].sum() * in_arm.mean() / (1 + shared_with_others(in_arm, clusters))
+    missing = arms[side].missing_among(lacking[side])
+    evidence = missing / (1 + shared_with_others(arms[side].rows, clusters))
     most = _MOST_WITHOUT if of_all else _MOST_TREATED_WITHOUT
-    if shares[side] > most and by_chance >= _FOR_A_REFUSAL:
+    if shares[side] > most and evidence >= _FOR_A_REFUSAL:
         treated = target * arms[1].rows
         att_is_sound = treated @ lacking[0] <= _MOST_TREATED_WITHOUT * treated.sum()
         way_on = "; estimate att instead" * (estimand == "ate" and bool(att_is_sound))
         return {"extras": extras, "unidentified": f"{estimand} is not identified: {fact}{way_on}"}
-    if shares[side] > most or (shares[side] > _WORTH_A_WARNING and by_chance >= _FOR_A_WARNING):
+    if shares[side] > _WORTH_A_WARNING and evidence >= _FOR_A_WARNING:
         warning = f"{fact}, so their part of {estimand} is extrapolated"
         return {"extras": extras, "warnings": (warning,)}
     return {"extras": extras}

@@ -15,7 +15,7 @@ from dmlsweep.estimators.nuisance import Nuisance
 from dmlsweep.estimators.options import CrossFitOptions
 from dmlsweep.estimators.views import View
 from dmlsweep.learners.splines.ensemble import Search, row_blocks, screened
-from dmlsweep.learners.splines.grid import Grid, Term, dummy
+from dmlsweep.learners.splines.grid import Grid, Term, dummy, fenced
 from dmlsweep.learners.target import Target
 
 # Each arm in each group has a term, and each regression up to this many columns as they are.
@@ -63,7 +63,9 @@ class SearchedArms:
         scaled = np.ones(data.n) if given is None else (given / given.mean()).astype(np.float32)
         self.weights = scaled.astype(float)
         values = [target.values for target in self.targets.values()]
-        self.grid = Grid.of(controls.columns[screened(controls, [*values, *self.events * 1.0])])
+        searched = controls.columns[screened(controls, [*values, *self.events * 1.0])]
+        self.linear = controls.columns if controls.p <= _MOST_LINEAR else searched
+        self.grid = Grid.of(fenced(searched))
         self.index = self._index(values[0])
 
     def _index(self, outcome: np.ndarray) -> np.ndarray:
@@ -125,6 +127,6 @@ class SearchedArms:
             line = grid.central_line(column)
             terms |= {(line,): _OF_CHANCE, (line, *arm): _OF_CHANCE}
         terms |= {(dummy(column), *arm): _OF_CELL for column in of_groups for arm in fixed}
-        linear = controls.columns if controls.p <= _MOST_LINEAR else self.grid.columns
-        shared = Regressors(grid, self.arm, self.weights, linear, _OF_CONTROLS / controls.p, terms)
+        variance = _OF_CONTROLS / controls.p
+        shared = Regressors(grid, self.arm, self.weights, self.linear, variance, terms)
         return replace(search, grid=grid, shares=shares), fixed, shared

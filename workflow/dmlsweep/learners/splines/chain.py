@@ -32,8 +32,8 @@ class _Offer(NamedTuple):
 
     log_odds: float
     factor: Factor
-    solved: np.ndarray
-    scores: np.ndarray
+    crossed: np.ndarray
+    penalty: float
 
 
 class Chain:
@@ -108,8 +108,8 @@ class Chain:
         if term not in self.fit.slots:
             values = self.grid.by_level(factor)
             line *= values.take(self.grid.codes[factor.column])
-            self.fit.add(term, line, values @ chosen.solved, chosen.scores)
-            self.prior.count(term, 1)
+            if self.fit.add(term, line, values @ chosen.crossed, chosen.penalty):
+                self.prior.count(term, 1)
 
     def _promising(self, line: np.ndarray, noises: np.ndarray) -> int:
         odds = np.log(self.prior.by_column) + self.rng.gumbel(size=self.grid.p)
@@ -137,4 +137,4 @@ class Chain:
         drawn = running.searchsorted(self.rng.random() * running[-1], "right")
         shape, knot = divmod(int(drawn), len(levels))
         factor = Factor(column, shape, knot)
-        return _Offer(top + log(running[-1]), factor, solved, tables[1:, shape, knot])
+        return _Offer(top + log(running[-1]), factor, crossed, tables[1, shape, knot])

@@ -94,6 +94,19 @@ def dummy(column: int) -> Factor:
     return Factor(column, STEP_UP, 1)
 
 
+def fenced(columns: np.ndarray) -> np.ndarray:
+    """Wild values are pulled in, as a term that is fitted in one arm would carry them to the other.
+
+    The fences lie one range beyond the range of all but a few rows.
+    """
+    few = int(np.ceil(np.sqrt(columns.shape[1]) / 8))
+    low, high = np.partition(columns, [few, -1 - few], axis=1)[:, [few, -1 - few]].T[:, :, None]
+    reach = np.where(high > low, high - low, np.inf)
+    within = columns.clip(low - reach, high + reach)
+    within -= within.mean(axis=1, keepdims=True, dtype=float)
+    return within / np.maximum(within.std(axis=1, keepdims=True), np.finfo(np.float32).tiny)
+
+
 def _codes(column: np.ndarray, count: int) -> np.ndarray:
     """Cut both by rank and by value, so that neither a crowd nor a tail is lumped together."""
     distinct, codes, sizes = np.unique(column, return_inverse=True, return_counts=True)

@@ -44,7 +44,7 @@ class Regression:
         )
         # A term that left leaves its slot to the next.
         self.slots: list[Term | None] = list(fixed)
-        self.basis = np.zeros((grid.n, self.capacity), np.float32)
+        self.basis = np.zeros((grid.n, self.capacity))
         self.slopes, self.penalties = np.zeros((2, self.capacity))
         self.inverse = np.zeros((self.capacity, self.capacity))
         self.noise = self.slope_variance = 1.0
@@ -64,13 +64,17 @@ class Regression:
     def residual(self) -> np.ndarray:
         if self._residual is None:
             width = len(self.slots)
-            fitted = self.basis[:, :width] @ self.slopes[:width].astype(np.float32)
-            self._residual = self.response - fitted
+            self._residual = self.response - self.basis[:, :width] @ self.slopes[:width]
         return self._residual
 
-    def add(self, term: Term, line: np.ndarray, solved: np.ndarray, scores: np.ndarray) -> None:
-        """`solved` are the line's slopes on the others, and `scores` end those of exact_scores."""
-        product, beyond, penalty = scores
+    def add(self, term: Term, line: np.ndarray, crossed: np.ndarray, penalty: float) -> bool:
+        """`crossed` are the line's products with the basis. False if it adds nothing."""
+        width = len(self.slots)
+        solved = self.inverse[:width, :width] @ crossed
+        beyond = line @ line - crossed @ solved + penalty
+        if not beyond > penalty:
+            return False
+        product = line @ self.response - crossed @ self.slopes[:width]
         if None not in self.slots:
             self.slots.append(None)
             solved = np.append(solved, 0.0)
@@ -80,6 +84,7 @@ class Regression:
         self.inverse[:width, :width] += solved[:, None] * (solved / beyond)
         self.slopes[:width] -= solved * (product / beyond)
         self._residual = None
+        return True
 
     def remove(self, slot: int) -> None:
         width = len(self.slots)
@@ -108,8 +113,7 @@ class Regression:
         response, self.weights = self._working(fitted)
         self.root, width = np.sqrt(self.weights), len(lines)
         self.response = response * self.root
-        self.basis[:, :width] = (lines * self.root).T
-        basis = self.basis[:, :width].astype(float)
+        basis = self.basis[:, :width] = (lines * self.root).T
         gram = basis.T @ basis
         self.penalties[: self.fixed] = _FIXED_LOGISTIC_PENALTY if self.logistic else LEAST_PENALTY
         self.penalties[self.fixed : width] = (

@@ -8,7 +8,7 @@ from dmlsweep.learners.compiled import summing_kernel
 from dmlsweep.learners.splines.grid import HINGE_DOWN, HINGE_UP, LINE, STEP_DOWN, Grid
 
 # Keeps a candidate that is all but constant from being scored on its rounding errors.
-_TINY = 1e-9
+_TINY = 1e-8
 # As a share of a term's squared length. It keeps the inverse's updates stable.
 LEAST_PENALTY = 1e-6
 # A term that the others already span would cost no evidence, and copies would fill the model. So
@@ -122,14 +122,13 @@ def exact_scores(
     noise: float,
     slope_variance: float,
 ) -> np.ndarray:
-    """Four tables by shape and knot. The step up at the lowest level is the parent itself.
+    """The log Bayes factors and the penalties, by shape and knot.
 
-    They are the log Bayes factor, the product with the residual, the penalised squared length
-    beyond the basis, and the penalty. `solved` is `crossed` times the inverse Gram matrix, and
-    `own` starts with the products with the residual.
+    The step up at the lowest level is the parent itself. `solved` is `crossed` times the inverse
+    Gram matrix, and `own` starts with the products with the residual.
     """
     left, right = _from_each_level_up(crossed, levels, 2), _from_each_level_up(solved, levels, 2)
-    moments, found = _from_each_level_up(own, levels, 3), np.zeros((4, LINE + 1, len(levels)))
+    moments, found = _from_each_level_up(own, levels, 3), np.zeros((2, LINE + 1, len(levels)))
     for shape in range(LINE + 1):
         # A factor is a + b·x, times `up` on the levels from the knot up plus `whole` on all.
         up, whole = (-1.0, 1.0) if shape in (STEP_DOWN, HINGE_DOWN) else (1.0, 0.0)
@@ -160,5 +159,5 @@ def exact_scores(
             undecided = penalty / beyond
             occam = np.log(undecided * (1 - undecided) ** (2 * _AGAINST_COPIES))
             found[0, shape, k] = (product**2 / (noise * beyond) + occam) / 2
-            found[1, shape, k], found[2, shape, k], found[3, shape, k] = product, beyond, penalty
+            found[1, shape, k] = penalty
     return found
