@@ -20,6 +20,9 @@ from dmlsweep.learners.target import Target
 
 # Keeps a ratio of chances finite until it is capped.
 _LEAST_CHANCE = 1e-12
+# On large tables, the most times an even share that a row may weigh. Forests vote exactly 0 or 1,
+# and with equal arms this is the usual bound of 0.01 on a chance.
+_MOST_TIMES = 50
 
 Fits = Mapping[Any, NuisanceFit]
 
@@ -122,10 +125,10 @@ class Averaging:
             return in_arm.astype(float)
         wanted = 1 if standing_for is None else self.chances[standing_for]
         ratios = in_arm * wanted / np.maximum(self.chances[arm], _LEAST_CHANCE)
+        if self.options.weight_cap is not None:
+            return np.minimum(ratios, target.sum() * self.options.weight_cap)
         count = min(in_arm.sum(), target.sum())
-        return np.minimum(
-            ratios, target.sum() * (self.options.weight_cap or count**-self.cap_power)
-        )
+        return np.minimum(ratios, target.sum() * min(count**-self.cap_power, _MOST_TIMES / count))
 
 
 def of_all_arms(chances: np.ndarray) -> np.ndarray:
