@@ -83,7 +83,7 @@ def test_another_process_reads_the_shape_lightly_and_draws_the_same(save):
     code = f"""
 import sys, dmlsweep, dmlsweep.designs as designs
 shape = designs.built_in_design("calibrated", {given}).shape()
-print(*shape, {{"pandas", "numba", "scipy"}} & set(sys.modules))
+print(*shape[:3], {{"pandas", "numba", "scipy"}} & set(sys.modules))
 print(dmlsweep.simulate("calibrated", seed=1, **{given}).y.sum())
 """
     lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()

@@ -244,8 +244,10 @@ def _floats(values: Any, name: str) -> np.ndarray:
             raise TypeError
         return array if array.dtype == np.float32 else array.astype(float, copy=False)
     except (TypeError, ValueError):
+        arms = ", and baseline= takes labels as arms" * (name == "d")
         raise InputError(
             f"{name} must be a dense array of real numbers; Data.from_frame codes text and dates"
+            + arms
         ) from None
 
 

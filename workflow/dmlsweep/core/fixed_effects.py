@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.linalg import pinvh
 from scipy.sparse.linalg import LinearOperator, cg
 
+from dmlsweep.core.levels import is_constant_within
 from dmlsweep.errors import InfeasibleError
 
 # Up to this many levels beyond the largest factor's, their equations are solved directly.
@@ -28,7 +29,11 @@ class FixedEffects:
     """
 
     def __init__(self, codes: np.ndarray, weights: np.ndarray) -> None:
-        self.factors = sorted(codes.T, key=lambda factor: -factor.max())
+        self.factors: list[np.ndarray] = []
+        for factor in sorted(codes.T, key=lambda factor: -factor.max()):
+            # A state's effect adds nothing to those of its counties.
+            if not any(is_constant_within(factor, finer) for finer in self.factors):
+                self.factors.append(factor)
         self.weights = weights
         self._dummies = sparse.hstack(list(map(_dummies, self.factors)), format="csr")
         self._normal = (self._dummies.T @ (self._dummies * weights[:, None])).tocsr()

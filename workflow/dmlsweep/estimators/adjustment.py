@@ -5,8 +5,8 @@ Borusyak, Jaravel and Spiess (2024).
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Key
 from dmlsweep.core.fixed_effects import FixedEffects
 from dmlsweep.core.levels import codes_of, joint
-from dmlsweep.core.linear_algebra import COLLINEAR, unit_columns
+from dmlsweep.core.linear_algebra import COLLINEAR, orthonormal, unit_columns
 from dmlsweep.core.span import Span
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import contrasts
@@ -82,6 +82,12 @@ def adjusted_effects(data: Data, estimands: Sequence[str], score: str = "none") 
     return list(map(Effect.over, *parts))
 
 
+def untreated_residuals(data: Data) -> np.ndarray:
+    """Of least squares on the untreated rows, and zero at the others."""
+    fit = _Adjustment(data).fit(0)
+    return fit.rows * (data.y - fit.predicted(data.y))
+
+
 class _Adjustment:
     def __init__(self, data: Data) -> None:
         self.data, self.arm = data, contrasts.arm_codes(data)
@@ -127,10 +133,38 @@ class _Adjustment:
         else:
             cells = self._alike(treated) if key.estimand == "sample-att" else np.zeros(data.n, int)
             influence += shares * self._deviations(gains, shares, cells)
-        effect = Effect(key, estimate, influence, loadings[1] - loadings[0])
-        sizes = (float(1 / (each @ each)) for each in loadings if each is not None)
-        extras = dict(zip(("effective_untreated", "effective_treated"), sizes, strict=True))
-        return effect.detailed(extras=extras)
+        effect = Effect(key, estimate, self._joined(influence), loadings[1] - loadings[0])
+        return effect.detailed(**self._overlap(key, place, rows, shares, effect.loadings))
+
+    def _overlap(
+        self, key: Key, place: int, rows: np.ndarray, shares: np.ndarray, loadings: np.ndarray
+    ) -> dict[str, Any]:
+        """A linear model reaches rows without counterparts, so those only earn a warning."""
+        data, in_arms = self.data, (self.arm == 0, self.arm == place)
+        if data.absorb is not None or not self.x.size:
+            sizes = (float(1 / (loadings[arm] @ loadings[arm])) for arm in in_arms)
+            names = ("effective_untreated", "effective_treated")
+            return {"extras": dict(zip(names, sizes, strict=True))}
+        from dmlsweep.estimators import overlap
+        from dmlsweep.learners.controls import Controls
+
+        before = rows * (1.0 if data.sample_weight is None else data.sample_weight)
+        arms = [overlap.Arm(arm, self._likeness(arm), before, loadings) for arm in in_arms]
+        controls = Controls(self.x.T * np.sqrt(data.n))
+        details = overlap.describe(key.estimand, shares, arms, controls, data.clusters)
+        if reason := details.pop("unidentified", None):
+            details["warnings"] = (f"unless the outcome is linear in the controls, {reason}",)
+        return details
+
+    def _likeness(self, arm: np.ndarray) -> np.ndarray:
+        """In place of a chance, each row's rank by the linear fit to the arm, up to 1."""
+        # Rounding keeps rows with equal controls tied.
+        index = codes_of((self._basis @ (arm @ self._basis)).round(9))
+        return np.bincount(index).cumsum()[index] / len(index)
+
+    @cached_property
+    def _basis(self) -> np.ndarray:
+        return orthonormal(self.x)
 
     def _deviations(self, gains: np.ndarray, shares: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """From each cell's mean without the row's own cluster, or from the overall one."""
@@ -152,6 +186,20 @@ class _Adjustment:
             )
         return np.where(usable, within, overall)
 
+    def _joined(self, influence: np.ndarray) -> np.ndarray:
+        """A unit's only untreated row shows no error, but passes it to all its treated rows.
+
+        Without clusters to sum those, their influence is put on that row.
+        """
+        if self.data.absorb is None or self.data.clusters is not None:
+            return influence
+        units, untreated = self.fit(0).effects.factors[0], self.arm == 0
+        joined = (np.bincount(units, untreated) == 1)[units]
+        sums = np.bincount(units, influence)[units]
+        # One unit's deviations from the mean may be from its own, and sum to nothing.
+        several = np.count_nonzero(joined & untreated & (sums != 0)) > 1
+        return np.where(joined & several, sums * untreated, influence)
+
     def _alike(self, treated: np.ndarray) -> np.ndarray:
         """A panel's treated rows that share a period and a cohort may share an effect."""
         units, *others = self.fit(0).effects.factors
@@ -160,13 +208,15 @@ class _Adjustment:
 
     def _unidentified(self, key: Key, shares: np.ndarray, arm: str) -> Effect:
         count = np.count_nonzero(self.fit(0).effects.unfitted() & (shares > 0))
+        if key.estimand == "late":
+            arm = arm.replace("treated", "assigned")
+        held = "the controls" if self.data.absorb is None else "the controls or absorbed effects"
         reason = (
             f"{count:,} treated rows belong to a unit or period without untreated rows; "
             "leave those rows out"
             if count
-            else f"some rows have values of the controls that no {arm} row tells anything about"
+            else f"some rows have values of {held} that no {arm} row tells anything about; "
+            "merge rare levels, or leave those rows out"
         )
         nothing = Effect(key, 0.0, 0 * shares, shares)
-        return replace(
-            nothing, details={"unidentified": f"{key.estimand} is not identified: {reason}"}
-        )
+        return nothing.detailed(unidentified=f"{key.estimand} is not identified: {reason}")

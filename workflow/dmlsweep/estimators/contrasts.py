@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dmlsweep.core.data import Data
+from dmlsweep.core.data import Data, is_two_valued
 
 
 def arm_names(data: Data) -> tuple[str | None, ...]:
@@ -22,6 +22,15 @@ def treatments(data: Data) -> np.ndarray:
 def arm_codes(data: Data) -> np.ndarray:
     """Each row's arm, where 0 is the baseline or the lower of two values."""
     return data.d.astype(int) if data.arms else (data.d > data.d.min()).astype(int)
+
+
+def level_sizes(data: Data, rows: np.ndarray) -> np.ndarray:
+    """How many of these rows, or of their clusters, each arm has. A dose counts as one arm."""
+    levels = arm_codes(data) * (data.arms is not None or is_two_valued(data.d))
+    count, own = levels.max() + 1, levels[rows]
+    if data.clusters is not None:
+        own = np.unique(data.clusters[rows] * count + own) % count
+    return np.bincount(own, minlength=count)
 
 
 def group_rows(data: Data) -> dict[str, np.ndarray]:

@@ -56,7 +56,9 @@ def check_size(data: Data, folds: int) -> None:
     needed, units = max(folds, _FEWEST_CLUSTERS), _units(data)
     if units is not None and (count := units.max() + 1) < needed:
         raise InfeasibleError(f"{folds} folds need {needed} clusters, not {count}")
-    if (rarest := np.bincount(_strata(data).astype(int)).min()) < folds:
+    # Beside absorbed effects the learners predict a residual, and need no level in each fold.
+    rarest = np.bincount(_strata(data).astype(int)).min()
+    if rarest < folds and data.absorb is None:
         raise InfeasibleError(
             f"{folds} folds need {folds} rows at each treatment level, not {rarest}"
         )

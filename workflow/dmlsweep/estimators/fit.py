@@ -9,7 +9,8 @@ from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import DEFAULT_LEVEL, Estimate, Key
 from dmlsweep.core.parallel import parallel_map
 from dmlsweep.errors import InfeasibleError, InputError
-from dmlsweep.estimators import identification
+from dmlsweep.estimators import contrasts, identification
+from dmlsweep.estimators.instruments import without_redundant_instruments
 from dmlsweep.estimators.method import Method
 from dmlsweep.inference import pooling
 from dmlsweep.inference.equality import with_equality_tests
@@ -35,17 +36,40 @@ def fit(
         data = data.at(np.flatnonzero(data.sample_weight))
     method.check(data)
     identification.check(data, reads_controls=method.reads_controls, flexible=method.flexible)
+    data, repeated = without_redundant_instruments(data, method.reads_controls)
     estimates = (
         _imputed(method, data, rng, level)
         if data.imputations
         else _checked(method, data, rng, level)
     )
+    if repeated:
+        estimates = [replace(each, warnings=(*each.warnings, repeated)) for each in estimates]
+    estimates = _allowing_for_few_rows(data, estimates)
     estimates = with_equality_tests([with_anderson_rubin(each) for each in estimates])
     estimates = list(map(with_sandwich_error, estimates))
     if refused := {each.key: each.unidentified for each in estimates if each.unidentified}:
         identified = [each for each in estimates if not each.unidentified]
         raise NotIdentifiedError(refused, identified)
     return estimates
+
+
+def _allowing_for_few_rows(data: Data, estimates: list[Estimate]) -> list[Estimate]:
+    """In a small group, or a panel with few treated rows, the rarer level bounds the freedom."""
+    if data.clusters is not None or (data.groups is None and data.absorb is None):
+        return estimates
+    populations = contrasts.populations(data).items()
+    sizes = {group: contrasts.level_sizes(data, rows) for group, rows in populations}
+    places = {arm: [0, place] for place, arm in enumerate((data.arms or ())[1:], 1)}
+
+    def allowing(each: Estimate) -> Estimate:
+        count = sizes.get(each.group, sizes[None])[places.get(each.arm or "", slice(None))].min()
+        if count >= identification.MIN_ROWS_PER_LEVEL or each.se is None or each.has_own_interval:
+            return each
+        freedom = min(each.degrees_of_freedom, max(count - 1.0, 1.0))
+        warning = f"it rests on {count} rows, whose errors are taken to be independent"
+        return replace(each, degrees_of_freedom=freedom, warnings=(*each.warnings, warning))
+
+    return list(map(allowing, estimates))
 
 
 def _imputed(method: Method, data: Data, rng: np.random.Generator, level: float) -> list[Estimate]:

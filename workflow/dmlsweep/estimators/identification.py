@@ -11,6 +11,8 @@ from dmlsweep.estimators.rebuilding import rebuilding_controls
 MIN_CLUSTERS = 10
 MIN_ROWS_PER_LEVEL = 10
 MIN_CLUSTERS_PER_LEVEL = 5
+# A panel may treat one unit for a few periods, and a group may be small. Fewer show no variance.
+_FEWEST_FOR_A_VARIANCE = 2
 _MOST_NAMED = 12
 
 
@@ -23,6 +25,7 @@ def check(data: Data, reads_controls: bool, flexible: bool) -> None:
     simulated = data.theta is not None or bool(data.truth)
     if data.source is None:
         _refuse_few_clusters(data)
+        _refuse_small_group(data)
         _refuse_absorbed(data)
         if reads_controls:
             _refuse_reproduced(data, thorough=not simulated)
@@ -39,7 +42,7 @@ def check_table(data: Data) -> None:
         _refuse_rare_level(data, role, (values > values.min()).astype(int), levels)
     if data.arms is not None:
         _refuse_rare_level(data, "treatment", contrasts.arm_codes(data), data.arms)
-    _refuse_uniform_group(data)
+    _refuse_small_group(data)
     _refuse_absorbed(data)
     _refuse_reproduced(data, thorough=True)
 
@@ -55,9 +58,10 @@ def _refuse_few_clusters(data: Data) -> None:
 
 def _refuse_rare_level(data: Data, role: str, codes: np.ndarray, levels: tuple[str, ...]) -> None:
     """Each level of the "treatment" or the "outcome" must reach every training fold."""
+    in_panel = role == "treatment" and data.absorb is not None
     for code, level in enumerate(levels):
         rows = codes == code
-        found = [("rows", int(rows.sum()), MIN_ROWS_PER_LEVEL)]
+        found = [("rows", rows.sum(), _FEWEST_FOR_A_VARIANCE if in_panel else MIN_ROWS_PER_LEVEL)]
         if data.clusters is not None:
             found.append(("clusters", len(np.unique(data.clusters[rows])), MIN_CLUSTERS_PER_LEVEL))
         for unit, count, needed in found:
@@ -65,18 +69,42 @@ def _refuse_rare_level(data: Data, role: str, codes: np.ndarray, levels: tuple[s
                 kind = "" if role == "outcome" else "treated " if code else "untreated "
                 raise InfeasibleError(
                     f"too few {kind}{unit}: {_named(data, role)} is {level!r} in only {count}, "
-                    f"and each of its levels needs {needed}"
+                    f"and each of its levels needs {needed}{_way_on(data, role, unit)}"
                 )
 
 
-def _refuse_uniform_group(data: Data) -> None:
+def _way_on(data: Data, role: str, unit: str) -> str:
+    if unit == "clusters":
+        return (
+            ". A clustered standard error would be too small. Without the cluster you get the "
+            "estimate, with an interval that takes the rows to be independent"
+        )
+    if role == "outcome" or data.absorb is not None:
+        return ""
+    if data.arms is not None:
+        return ". Merge that arm with another, or leave its rows out"
+    return ". A panel needs fewer, if its units and periods are named with --absorb"
+
+
+def _refuse_small_group(data: Data) -> None:
     for group, rows in contrasts.group_rows(data).items():
-        if len(np.unique(data.d[rows])) < len(data.arms or (0, 1)):
-            fault = "never varies" if data.arms is None else "lacks an arm"
+        if fault := _fault_among(rows, data):
             raise InfeasibleError(
-                f"{_named(data, 'treatment')} {fault} in the group {group!r}, which has "
-                f"{rows.sum():,} rows. Merge that group with another, or leave its rows out"
+                f"{fault} in the group {group!r}, which has {rows.sum():,} rows. Merge that group "
+                "with another, or leave its rows out"
             )
+
+
+def _fault_among(rows: np.ndarray, data: Data) -> str | None:
+    treatment = _named(data, "treatment")
+    if len(np.unique(data.d[rows])) < len(data.arms or (0, 1)):
+        return f"{treatment} {'never varies' if data.arms is None else 'lacks an arm'}"
+    if data.instruments is not None and not np.ptp(data.instruments[rows], axis=0).all():
+        return f"{_named(data, 'instrument')} has a level or a value that never varies"
+    if contrasts.level_sizes(data, rows).min() < _FEWEST_FOR_A_VARIANCE:
+        unit = "row" if data.clusters is None else "cluster"
+        return f"the effect of {treatment} rests on a single {unit}"
+    return None
 
 
 def _targets(data: Data) -> list[tuple[str, np.ndarray]]:

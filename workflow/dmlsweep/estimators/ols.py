@@ -10,7 +10,7 @@ from dmlsweep.core.span import Span
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators.options import AVERAGES, CommonOptions
 from dmlsweep.estimators.regression import theta_effects
-from dmlsweep.inference.variance import Effect, all_clusters, with_errors
+from dmlsweep.inference.variance import Effect, as_in_least_squares, with_errors
 
 
 def simple_ols(data: Data, rng: np.random.Generator, options: CommonOptions) -> list[Estimate]:
@@ -57,4 +57,4 @@ def regress(data: Data, controls: np.ndarray, options: CommonOptions) -> list[Es
 
         effects += adjusted_effects(replace(data, x=controls, names=None), averages)
     effects.sort(key=lambda effect: options.estimands.index(effect.key.estimand))
-    return with_errors(effects, data.clusters, all_clusters)
+    return with_errors(effects, data.clusters, as_in_least_squares)

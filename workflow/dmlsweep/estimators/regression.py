@@ -165,6 +165,22 @@ def with_negative_weights(data: Data, effects: list[Effect]) -> list[Effect]:
     return found
 
 
+def _within_groups(z: np.ndarray, span: Span, data: Data) -> np.ndarray:
+    """Each group's part of the instruments, beyond that group's own fit to the controls.
+
+    A plain product with the group's dummy would stand in for the controls' products with it, and
+    look strong in every group although the instrument moves nothing.
+    """
+    rest = span.residual(z)
+    for rows in contrasts.group_rows(data).values():
+        columns, part = np.column_stack([span.root[rows], span.basis[rows]]), rest[:, rows]
+        if len(columns) > 2 * columns.shape[1]:
+            own = rest[:, rows] = part - (columns @ np.linalg.lstsq(columns, part.T)[0]).T
+            if (np.vecdot(own, own) <= COLLINEAR**2 * np.vecdot(part, part)).any():
+                raise reproduced("instrument in one of the groups")
+    return contrasts.by_group(span.unscaled(rest), data)
+
+
 def theta_effects(data: Data, span: Span, score: str = "none") -> list[Effect]:
     """The coefficients of the treatment in least squares beside `span`, overall and by group."""
     if data.groups is not None:
@@ -173,7 +189,7 @@ def theta_effects(data: Data, span: Span, score: str = "none") -> list[Effect]:
     for grouped in (False, True)[: 1 + (data.groups is not None)]:
         d, z = contrasts.treatments(data), None if data.instruments is None else data.instruments.T
         if grouped:
-            d, z = contrasts.by_group(d, data), z if z is None else contrasts.by_group(z, data)
+            d, z = contrasts.by_group(d, data), z if z is None else _within_groups(z, span, data)
         v, names = treatment_residual(d, span), keys(data, score, grouped)
         if z is None:
             effects += with_negative_weights(data, regression.effects(names, u, v))

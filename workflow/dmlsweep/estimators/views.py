@@ -4,6 +4,7 @@ Folds keep clusters whole, so no learner ever sees the dummy of a cluster that i
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from dmlsweep.core.linear_algebra import COLLINEAR
 from dmlsweep.core.span import Span
 from dmlsweep.estimators import contrasts
 from dmlsweep.learners.controls import Controls
+
+if TYPE_CHECKING:
+    from dmlsweep.core.fixed_effects import FixedEffects
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +26,8 @@ class View:
     fixed: Span
     # Whether so many columns are constant within clusters that they could tell the clusters apart.
     identify_clusters: bool = False
+    # Beside fixed effects, the outcome's columns as they came.
+    given: np.ndarray | None = None
 
 
 def of_controls(data: Data) -> View:
@@ -32,7 +38,7 @@ def of_controls(data: Data) -> View:
         x, own, identify_clusters = _without_cluster_dummies(x, data.clusters)
         fixed = fixed.extended(own)
     controls = Controls.standardised(_with_groups(x, data))
-    return View(controls, controls, fixed, identify_clusters)
+    return View(controls, controls, fixed, identify_clusters, data.x)
 
 
 def of_true_terms(data: Data, outcome: np.ndarray, treatment: np.ndarray) -> View:
@@ -41,12 +47,23 @@ def of_true_terms(data: Data, outcome: np.ndarray, treatment: np.ndarray) -> Vie
     of_both, fixed = np.reshape(list(distinct.values()), (-1, data.n)).T, Span.of(data)
     columns = [x if data.absorb is None else _within(x, fixed) for x in (of_both, treatment)]
     first, second = (Controls.standardised(_with_groups(x, data)) for x in columns)
-    return View(first, second, fixed)
+    return View(first, second, fixed, given=of_both)
+
+
+def beside(effects: "FixedEffects", view: View, data: Data) -> Controls:
+    """The outcome's controls, for a column from which other `effects` than the view's are gone."""
+    assert view.given is not None
+    x = view.given
+    rest = _varying(x.T - effects.fitted(x.T), x) if x.size else x
+    return Controls.standardised(_with_groups(np.hstack([x, rest]), data))
 
 
 def _within(x: np.ndarray, fixed: Span) -> np.ndarray:
-    """What the fixed effects leave of the columns of which they leave anything."""
-    rest = fixed.unscaled(fixed.residual(x.T))
+    return _varying(fixed.unscaled(fixed.residual(x.T)), x)
+
+
+def _varying(rest: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """What fixed effects leave of the columns of which they leave anything."""
     return rest[rest.std(axis=1) > 10 * COLLINEAR * x.std(axis=0)].T
 
 

@@ -7,6 +7,9 @@ import numpy as np
 from dmlsweep.core.estimate import Estimate
 from dmlsweep.inference.variance import families
 
+# Groups that share no clusters are tied by the controls' slopes alone, and stay below this.
+_UNCORRELATED = 0.1
+
 
 def with_equality_tests(estimates: list[Estimate]) -> list[Estimate]:
     """The extra `groups_equal_p` goes to each group's estimate, and to the one for all rows."""
@@ -28,11 +31,21 @@ def _wald_test(members: list[Estimate]) -> float:
 
     contrasts = np.diff(np.eye(len(members)), axis=0)
     differences = contrasts @ [each.estimate for each in members]
-    spread = contrasts @ np.array([each.group_covariances for each in members]) @ contrasts.T
-    statistic = differences @ np.linalg.lstsq(spread, differences)[0]
-    count, freedom = len(differences), float(np.mean([m.degrees_of_freedom for m in members]))
-    if freedom == np.inf:
+    covariance = np.array([each.group_covariances for each in members])
+    statistic = differences @ np.linalg.lstsq(contrasts @ covariance @ contrasts.T, differences)[0]
+    count, freedoms = len(differences), np.array([each.degrees_of_freedom for each in members])
+    variances = covariance.diagonal()
+    if np.isinf(freedoms).all() or not variances.all():
         return float(chdtrc(count, statistic))
-    # Hotelling's T², as the covariance rests on few clusters.
+    correlations = np.triu(covariance, 1) / np.sqrt(np.outer(variances, variances))
+    if np.isinf(freedoms).any() or np.abs(correlations).max() < _UNCORRELATED:
+        # Welch (1951): each variance rests on its own group's clusters or rows.
+        shares = 1 / variances / np.sum(1 / variances)
+        doubt = np.sum((1 - shares) ** 2 / freedoms) / (count * (count + 2))
+        return float(
+            fdtrc(count, 1 / (3 * doubt), statistic / count / (1 + 2 * (count - 1) * doubt))
+        )
+    # Hotelling's T², as the whole covariance rests on the same clusters.
+    freedom = freedoms.mean()
     rest = max(freedom - count + 1, 1)
     return float(fdtrc(count, rest, statistic * rest / (freedom * count)))

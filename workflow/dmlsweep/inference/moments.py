@@ -32,6 +32,7 @@ def _solved(instruments: np.ndarray, regressors: np.ndarray) -> np.ndarray:
         return instruments / slopes
     if not scale.all() or np.linalg.cond(slopes / np.outer(scale, scale)) > _SINGULAR:
         raise InfeasibleError(
-            "the treatment does not vary beyond the controls in some arm, group or fold"
+            "the treatment or an instrument does not vary beyond the controls in some arm, group "
+            "or fold; merge small arms or groups, or use pooling: pooled"
         )
     return np.linalg.solve(slopes, instruments)

@@ -87,6 +87,8 @@ def _merged(same: Sequence[Estimate], inflation: float) -> Estimate:
     strengths = [each.robustness_value for each in same if each.robustness_value is not None]
     chances = [each.propensities for each in same if each.propensities is not None]
     reasons = [each.unidentified for each in same if each.unidentified]
+    # Such a fit holds no estimate at all, so the others cannot outvote it.
+    empty = any(each.unidentified and not each.se for each in same)
     warned = max((each.warnings for each in same), key=len)
     return replace(
         first,
@@ -107,7 +109,7 @@ def _merged(same: Sequence[Estimate], inflation: float) -> Estimate:
         split_estimates=tuple(value for each in same for value in each.split_estimates),
         selected={name: _majority([e.selected[name] for e in same]) for name in first.selected},
         ratio=Ratio(*_joint(*zip(*ratios, strict=True), inflation)) if ratios else None,  # type: ignore[call-arg]
-        unidentified=reasons[0] if 2 * len(reasons) > len(same) else None,
+        unidentified=reasons[0] if empty or 2 * len(reasons) > len(same) else None,
     )
 
 

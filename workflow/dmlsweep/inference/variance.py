@@ -29,6 +29,8 @@ class Effect:
 
     def over(self, denominator: "Effect") -> "Effect":
         """The ratio to another effect, as of an instrument's on Y to its own on D."""
+        if self.details.get("unidentified") and not self.influence.any():
+            return self
         if denominator.estimate == 0:
             raise InfeasibleError("the instrument does not move the treatment at all")
         ratio = self.estimate / denominator.estimate
@@ -61,8 +63,10 @@ class Effect:
 Freedom = Callable[[Effect, np.ndarray], float]
 
 
-def all_clusters(effect: Effect, clusters: np.ndarray) -> float:
-    """G − 1, counting the clusters that the effect draws on."""
+def as_in_least_squares(effect: Effect, clusters: np.ndarray) -> float:
+    """The customary G − 1 for θ. A group's effect or an average may rest on a few clusters."""
+    if effect.key.estimand != "theta" or effect.key.group is not None:
+        return effective_clusters(effect, clusters)
     return max(np.count_nonzero(np.bincount(clusters, effect.loadings != 0)) - 1.0, 1.0)
 
 
@@ -70,6 +74,13 @@ def effective_clusters(effect: Effect, clusters: np.ndarray) -> float:
     """G* − 1, for the effective number G* of Carter, Schnepel and Steigerwald (2017)."""
     sizes = np.bincount(clusters, effect.loadings**2)
     return max(float(sizes.sum() ** 2 / (sizes @ sizes)) - 1, 1.0)
+
+
+def _of_rows(effect: Effect) -> float:
+    """An average may rest on a few treated rows, or on a few heavy weights."""
+    if effect.key.estimand == "theta":
+        return np.inf
+    return effective_clusters(effect, np.arange(len(effect.loadings)))
 
 
 def covariance(effects: Sequence[Effect], clusters: np.ndarray | None) -> np.ndarray:
@@ -111,7 +122,7 @@ def with_errors(
         Estimate(
             float(effect.estimate),
             **_errors(effect, clusters),
-            degrees_of_freedom=np.inf if clusters is None else freedom(effect, clusters),
+            degrees_of_freedom=_of_rows(effect) if clusters is None else freedom(effect, clusters),
             ratio=_ratio(effect, clusters),
             group_covariances=by_group.get(effect.key),
             **effect.key._asdict(),

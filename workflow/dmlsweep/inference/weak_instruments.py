@@ -23,7 +23,13 @@ def with_anderson_rubin(fit: Estimate) -> Estimate:
     ci, gap = _accepted(ratio, critical_value(fit.level, fit.degrees_of_freedom))
     # An effect of zero is one in which the instrument does not move the outcome.
     direct = Estimate(on_outcome, np.sqrt(covariance[0, 0]), None, fit.degrees_of_freedom)
-    return replace(fit, ci=ci, gap=gap, own_p_value=direct.p_value)
+    fit = replace(fit, ci=ci, gap=gap, own_p_value=direct.p_value)
+    # A mean or median of several fits' ratios can stray from the set, which their parts give.
+    return fit if fit.covers(fit.estimate) else replace(fit, estimate=on_outcome / on_treatment)
+
+
+def has_anderson_rubin_set(fit: Estimate) -> bool:
+    return fit.ratio is not None and fit.extras["first_stage_f"] < STRONG
 
 
 def _accepted(ratio: Ratio, critical: float) -> tuple[Interval, Interval | None]:

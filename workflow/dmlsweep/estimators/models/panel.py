@@ -9,11 +9,11 @@ import numpy as np
 from dmlsweep.core.data import Data
 from dmlsweep.core.fixed_effects import FixedEffects
 from dmlsweep.estimators import contrasts
-from dmlsweep.estimators.adjustment import adjusted_effects
+from dmlsweep.estimators.adjustment import adjusted_effects, untreated_residuals
 from dmlsweep.estimators.folds import Folds
 from dmlsweep.estimators.nuisance import Nuisance, NuisanceFit
 from dmlsweep.estimators.options import AVERAGES, CrossFitOptions
-from dmlsweep.estimators.views import View
+from dmlsweep.estimators.views import View, beside
 from dmlsweep.inference.variance import Effect
 from dmlsweep.learners.target import Target
 
@@ -25,15 +25,18 @@ class Panel:
     """The learners' fit to the untreated rows is a control beside the absorbed effects."""
 
     def __init__(self, data: Data, view: View, options: CrossFitOptions) -> None:
-        assert data.absorb is not None
+        assert data.absorb is not None and view.given is not None
         self.data, self.estimands = data, [e for e in options.estimands if e in AVERAGES]
         untreated = contrasts.arm_codes(data) == 0
         effects = FixedEffects(data.absorb, untreated * view.fixed.row_weights)
-        target = Target.standardised(untreated * (data.y - effects.fitted(data.y)))
-        library = options.libraries[0]
-        self.nuisances = {"y": Nuisance("outcome", target, view.for_outcome, library, untreated)}
-        affordable = data.p * _ROWS_PER_CONTROL <= untreated.sum() - effects.rank
-        self.linear = data.x if options.search and affordable else data.x[:, :0]
+        # One slope for the learners' fit would leave their errors in each control unbalanced.
+        affordable = view.given.shape[1] * _ROWS_PER_CONTROL <= untreated.sum() - effects.rank
+        self.linear = view.given if affordable else view.given[:, :0]
+        # A fit to the whole outcome would nearly repeat the controls, and its slope run wild.
+        rest = untreated_residuals(replace(data, x=self.linear, names=None))
+        library, controls = options.libraries[0], beside(effects, view, data)
+        target = Target.standardised(rest)
+        self.nuisances = {"y": Nuisance("outcome", target, controls, library, untreated)}
 
     def effects(self, fits: Mapping[Any, NuisanceFit], folds: Folds) -> list[Effect]:
         nuisance, x = self.nuisances["y"], self.linear
