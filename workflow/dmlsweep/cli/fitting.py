@@ -31,7 +31,7 @@ class Result:
 
     @property
     def reasons(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(_placed(*refusal) for refusal in self.refusals.items()))
+        return _reasons(self.refusals)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,23 @@ class Fitter:
     level: float
 
     def result(self, name: str, options: Options, estimands: Sequence[str] = ()) -> Result:
-        """A refusal is part of the result, so that it does not cost other methods theirs."""
+        """A refusal is part of the result, and costs no other method or estimand its own."""
+        if len(estimands) < 2 or plugins.is_reference(name):
+            return self._together(name, options, estimands)
+        objections = {e: why for e in estimands if (why := self._objection(name, options, e))}
+        offered = [each for each in estimands if each not in objections]
+        parts = [self._together(name, options, offered)] if offered else []
+        if len(offered) > 1 and not parts[0].estimates:
+            parts = [self._together(name, options, [each]) for each in offered]
+        refusals = {Key(estimand=estimand): why for estimand, why in objections.items()}
+        return Result(
+            name,
+            parts[0].options if parts else plugins.method(name, options).options,
+            [each for part in parts for each in part.estimates],
+            refusals | {key: why for part in parts for key, why in part.refusals.items()},
+        )
+
+    def _together(self, name: str, options: Options, estimands: Sequence[str]) -> Result:
         result = Result(name, plugins.method(name, options).options)
         planned = [Key(estimand=estimand) for estimand in estimands or ["theta"]]
         learners = [each for value in options.values() for each in _flat(value)]
@@ -67,27 +83,31 @@ class Fitter:
 
     def with_averages(self, name: str, options: Options) -> Result:
         """θ, with the ATE and the ATT where they can be had. Their failure never costs θ."""
-        averages = [each for each in ("ate", "att") if self._supports(name, options, each)]
+        averages = [each for each in ("ate", "att") if not self._objection(name, options, each)]
         if not averages:
             return self.result(name, options)
         try:
             result = self.result(name, options, ["theta", *averages])
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
-        else:
-            reasons = result.reasons
-            if all(key.estimand != "theta" for key in result.refusals):
-                return replace(result, refusals={}, remarks=reasons)
-            cause = reasons[0]
-        remark = f"{' and '.join(averages)} could not be estimated: {cause}"
-        return replace(self.result(name, options), remarks=(remark,))
+            remark = f"{' and '.join(averages)} could not be estimated: {cause}"
+            return replace(self.result(name, options), remarks=(remark,))
+        asked = {key: why for key, why in result.refusals.items() if key.estimand == "theta"}
+        unasked = {key: why for key, why in result.refusals.items() if key not in asked}
+        return replace(result, refusals=asked, remarks=_reasons(unasked))
 
-    def _supports(self, name: str, options: Options, estimand: str) -> bool:
+    def _objection(self, name: str, options: Options, estimand: str) -> str | None:
+        """Why a built-in method has no such estimand on these data."""
+        own = plugins.used_options(name, options | {"estimand": estimand})
         try:
-            plugins.method(name, options | {"estimand": ["theta", estimand]}).check(self.data)
-        except InputError:
-            return False
-        return True
+            plugins.method(name, own | {"estimand": estimand}).check(self.data)
+        except InputError as error:
+            return str(error).removeprefix(name).lstrip(": ")
+        return None
+
+
+def _reasons(refusals: dict[Key, str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_placed(*refusal) for refusal in refusals.items()))
 
 
 def _placed(key: Key, reason: str) -> str:

@@ -8,6 +8,7 @@ from dmlsweep.cli.records import source
 from dmlsweep.cli.table_facts import Line
 from dmlsweep.core.data import Data, is_two_valued
 from dmlsweep.core.estimate import Estimate
+from dmlsweep.estimators.identification import MIN_CLUSTERS
 
 _TITLES = {"ate": "ATE", "att": "ATT", "sample-att": "sample ATT", "late": "LATE"}
 _AVERAGES = {
@@ -39,6 +40,11 @@ def explained(data: Data, fits: Sequence[Estimate]) -> Iterator[Line]:
         yield "Scale", _scale(data, levels[1])
     if _is_staggered(data) and any(fit.estimand == "theta" for fit in fits):
         yield "Staggered", _staggered(fits)
+    if data.absorb is not None and data.clusters is None:
+        largest = source(data).absorbed[data.absorb.max(axis=0).argmax()]
+        advice = f" If {largest} is a panel's unit, add --cluster {largest}."
+        enough = int(data.absorb.max()) + 1 >= MIN_CLUSTERS
+        yield "Errors", "The rows are taken to be independent." + advice * enough
 
 
 def _theta(data: Data) -> str:
@@ -73,6 +79,8 @@ def _is_staggered(data: Data) -> bool:
     """Whether a unit that is treated at some time is untreated while another is treated."""
     if data.absorb is None or data.absorb.shape[1] < 2 or not is_two_valued(data.d):
         return False
+    if data.instruments is not None:
+        return False
     treated = data.d > data.d.min()
     reached = np.array([np.bincount(codes, treated)[codes] > 0 for codes in data.absorb.T])
     return bool(np.any(reached.all(axis=0) & ~treated))
@@ -82,7 +90,7 @@ def _staggered(fits: Sequence[Estimate]) -> str:
     shares = [fit.extras["negative_weights"] for fit in fits if "negative_weights" in fit.extras]
     found = f"; here {shares[0]:.1%} of the treated rows have negative weights" if shares else ""
     return (
-        "Units are treated at different times, and theta assumes one effect for all units and "
-        "periods. If effects differ or grow, it can weigh some negatively, and even have the wrong "
-        f"sign{found}. The ATT (--estimand att) assumes no such thing."
+        "Beside these fixed effects, theta assumes one effect for all units and periods. If units "
+        "are treated at different times and effects differ or grow, it can weigh some negatively, "
+        f"and even have the wrong sign{found}. The ATT (--estimand att) assumes no such thing."
     )

@@ -11,6 +11,7 @@ from dmlsweep.cli.table_facts import Line, describe, labelled, listed
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Estimate
 from dmlsweep.core.text import aligned
+from dmlsweep.inference.weak_instruments import has_anderson_rubin_set
 
 _SYMBOLS = {"outcome": "Y", "treatment": "D", "instrument": "Z"}
 # The extras of the overlap table: their headings and formats.
@@ -23,12 +24,16 @@ _OVERLAP = {
 }
 _SHOWN_ELSEWHERE = {*_OVERLAP, "first_stage_f", "groups_equal_p", "negative_weights"}
 _KEYS = {
-    "R2": "Out of fold: how much of Y and of D the controls predict.",
+    "SE": "With clusters, this is the sandwich's, as in DoubleML. The interval and the p-value "
+    "use the larger one of the cluster jackknife.",
+    "R2": "How much of Y and of D was taken out before the last step. Learners predict out of "
+    "fold; absorbed effects, and the terms that dsl-plus finds, are fitted on all rows.",
     "RV": "The robustness value: the share of the unexplained variance of both Y and D that an "
     "unobserved confounder must explain to bring the estimate to zero.",
     "Overlap": "Effective sizes are the equally weighted rows that would be as precise. Imbalance "
     "is the largest difference between the arms in a control's mean, in SDs, before and after "
-    "weighting. Rows without counterparts are unlike any row of the other arm.",
+    "weighting. Rows without counterparts are unlike any row of the other arm. For the LATE, "
+    "the arms are the instrument's.",
 }
 
 
@@ -55,6 +60,7 @@ def text(data: Data, results: Sequence[Result]) -> str:
     fits = [row.fit for row in rows]
     weighted = [row for row in rows if row.fit.extras.keys() & _OVERLAP.keys()]
     needed = {
+        "SE": any(fit.sandwich_se is not None for fit in fits),
         "R2": any(fit.r_squared for fit in fits),
         "RV": any(fit.robustness_value is not None for fit in fits),
         "Overlap": bool(weighted),
@@ -113,7 +119,7 @@ def _figures(data: Data, fits: Sequence[Estimate]) -> Columns:
         ),
         "p-value": lambda fit: _p_value(fit.p_value),
         "rows": rows,
-        "first-stage F": _extra("first_stage_f", ",.1f"),
+        "first-stage F": lambda fit: _strength(fit.extras.get("first_stage_f")),
         "splits": lambda fit: _formatted(len(fit.split_estimates) or None, "d"),
         "range of splits": splits,
         "R2 of Y": lambda fit: _formatted(fit.r_squared.get("outcome"), "z.2f"),
@@ -141,13 +147,18 @@ def _p_value(value: float | None) -> str | None:
     return "<0.001" if value is not None and value < 0.001 else _formatted(value, ".3f")
 
 
+def _strength(value: float | None) -> str | None:
+    """With perfect compliance, its size is that of rounding error."""
+    return ">1,000,000" if value is not None and value > 1e6 else _formatted(value, ",.1f")
+
+
 def _findings(rows: Sequence[_Row]) -> Iterator[Line]:
     for row in rows:
         fit = row.fit
         if "groups_equal_p" in fit.extras and fit.group is None:
             p_value = _p_value(fit.extras["groups_equal_p"])
             yield "Groups", f"{row.effect}: the test that all are equal has a p-value of {p_value}."
-        if "first_stage_f" in fit.extras and fit.ci is not None and fit.has_own_interval:
+        if has_anderson_rubin_set(fit):
             shape = "" if all(map(isfinite, fit.ci)) else " It is unbounded"
             shape += " (two rays)" * bool(fit.gap) + ": the instrument is too weak." * bool(shape)
             yield "Interval", f"{row.effect}: the Anderson-Rubin set, valid at any F.{shape}"
