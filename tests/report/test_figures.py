@@ -128,3 +128,16 @@ def test_file_names_are_plain_and_distinct():
     names = safe_names(["a ../B", "a b", "A;b", "a b 2", "a " + "x" * 999])
     assert names[:4] == ["a-b", "a-b_2", "a-b_3", "a-b-2"]
     assert len(names[4]) < 200
+
+
+def test_every_estimand_gets_its_figures_before_any_group_does(analyse):
+    def draw(parameters, name, shared, rng):
+        return [{"estimate": shared, "se": 1, "group": group} for group in (None, *"abcd")]
+
+    keys = [["none", "theta"], ["none", "ate"]]
+    estimators = [{"method": "a", "keys": keys}, "b"]
+    grids = [DESIGN | {"n": [1, 2]}]
+    analysis = analyse(grids=grids, estimators=estimators, draw=draw, replications=5)
+    first = [plot.subject for plot in plots(analysis, kinds.RMSE)[:3]]
+    assert first == ["n (theta)", "n (ate)", "n (theta, group=a)"]
+    assert len(plots(analysis, kinds.COVERAGE)) == 1

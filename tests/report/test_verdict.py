@@ -184,3 +184,10 @@ def test_prefixes_are_the_first_replications(judge):
     # The mean is 10 / R and the SD 0.156, so only from 300 is it within 0.0156 of 10 / 400.
     (row,) = prefixes.sufficient(run).itertuples()
     assert (row.bias_settles, row.median_bias_settles) == (300, 30)
+
+
+def test_the_headline_does_not_count_scenarios_that_an_estimator_never_ran_in(judge):
+    design = {"design": "mine.py:make"}
+    grids = [design | {"n": [1, 2], "estimators": ["a"]}, design | {"n": 3, "estimators": ["b"]}]
+    analysis = judge({"a": cell(NOISE), "b": cell(NOISE)}, grids=grids)
+    assert "2 of the 2 scenarios in which it was judged, out of 3" in headline(analysis)[0]

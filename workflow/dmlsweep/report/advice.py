@@ -172,8 +172,11 @@ def _recommendation(ranked: pd.DataFrame) -> Iterator[str]:
     else:
         top, winner = tally.iloc[0], tally.loc[tally["best"].idxmax()]
         ties = top["best_or_tied"] - top["best"]
+        judged = f"{total} {unit}s"
+        if top["judged"] < total:
+            judged = f"the {top['judged']} {unit}s in which it was judged, out of {total}"
         yield (
-            f"{top['series']} keeps its coverage{without} in {top['sound']} of {total} {unit}s; "
+            f"{top['series']} keeps its coverage{without} in {top['sound']} of {judged}; "
             f"no estimator does so more often. It has the lowest RMSE in {top['best']}"
             + (f", and is within Monte Carlo error of the lowest in {ties} more." if ties else ".")
         )

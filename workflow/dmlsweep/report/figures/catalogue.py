@@ -21,7 +21,7 @@ _SIDE_BY_SIDE, _ONE_BELOW_ANOTHER = 8, 80
 
 def plots(analysis: Analysis) -> Iterator[Plot]:
     looks = Looks(analysis.results)
-    for _, cells in analysis.summary.groupby("target", sort=False):
+    for cells in _by_target(analysis.summary):
         grids = Grids(analysis, cells, looks)
         for scenario in _featured(cells, analysis.results.study["grids"]):
             yield from _scenario(grids, scenario)
@@ -33,6 +33,16 @@ def plots(analysis: Analysis) -> Iterator[Plot]:
     for paper, rows in compared[compared["verdict"] != published.LEFT_OUT].groupby("paper"):
         draw = partial(overview.reproduction, rows, looks)
         yield Plot(kinds.PUBLISHED, "Published and reproduced:", str(paper), 8, draw)
+
+
+def _by_target(summary: pd.DataFrame) -> list[pd.DataFrame]:
+    """In the order of their claim on the figures: the estimands take turns, and groups go last."""
+    targets = summary.drop_duplicates("target")
+    targets = targets.assign(grouped=targets["group"] != "")
+    targets["turn"] = targets.groupby(["estimand", "grouped"]).cumcount()
+    rows = summary.groupby("target").indices
+    ordered = targets.sort_values(["grouped", "turn"])["target"]
+    return [summary.iloc[rows[target]] for target in ordered]
 
 
 def _featured(cells: pd.DataFrame, grids: Sequence[Any]) -> list[str]:
@@ -63,9 +73,9 @@ def _scenario(grids: Grids, scenario: str) -> Iterator[Plot]:
 
 def _coverage(analysis: Analysis, looks: Looks) -> Iterator[Plot]:
     ranked = analysis.ranked.dropna(subset="coverage")
-    # Series that share their scenarios share a figure, so that few of its rows are empty.
+    # Of many series, those that share their scenarios share a figure, so few rows are empty.
     counts = ranked.groupby("series", sort=False).size()
-    everywhere = counts * 2 > counts.max()
+    everywhere = (counts * 2 > counts.max()) | (len(counts) <= _SIDE_BY_SIDE)
     sets = [
         part
         for names in (counts.index[everywhere], counts.index[~everywhere])

@@ -24,7 +24,7 @@ def coverage(
     """A named row for each scenario, and a panel for each series. The scale starts at `lowest`."""
     contests = ranked.drop_duplicates("contest").sort_values("contest")
     texts = [f"{titles[cell.scenario]} {cell.target}" for cell in contests.itertuples()]
-    (names, left), rows = _names(texts, 60), pd.Index(contests["contest"])
+    (names, left), rows = _names(texts, 100), pd.Index(contests["contest"])
     groups = dict(list(ranked.groupby("series", sort=False)))
     legend = [
         handle("keeps its coverage, or is not ranked", color="#555555", marker="o", ls=""),
