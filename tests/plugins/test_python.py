@@ -43,6 +43,21 @@ def test_randomness_on_import_does_not_tie_numbers_to_shards(jobs, kind, lazily)
     assert len(set(together)) == 4
 
 
+def test_a_kept_array_is_dropped_if_it_was_drawn_and_stays_if_it_was_not(jobs):
+    text = """
+        kept = None
+        def fit(data, rng, drawn):
+            global kept
+            if made := kept is None:
+                kept = rng.normal(size=3) if drawn else np.ones(3)
+            return Estimate(kept.sum() * made)
+        """
+    jobs.write("mine.py", text)
+    apart = [jobs.shard("mine.py:fit", [index], drawn=True)[0] for index in range(7)]
+    assert jobs.shard("mine.py:fit", range(7), drawn=True) == apart
+    assert jobs.shard("mine.py:fit", range(7), drawn=False) == [3, 3, 0, 0, 0, 0, 0]
+
+
 def test_an_import_without_draws_leaves_the_seeded_generators_alone(jobs):
     body = "def fit(data, rng):\n    return Estimate(np.random.normal())\n"
     jobs.write("mine.py", "from scipy.stats import norm\nfrom random import gauss\n" + body)
@@ -198,6 +213,12 @@ def test_several_estimates_with_the_level_and_each_calls_warnings(jobs, data):
         assert (second.ci, second.estimand, second.extras) == (None, "theta", {"steps": 7})
     assert plugins.method("mine.py:fit", {}).takes_level
     assert dmlsweep.estimate(data, "mine.py:fit", level=0.5).ci == (0, 0.5)
+
+
+def test_an_own_interval_that_cannot_know_the_level_says_so(jobs, data):
+    jobs.write("mine.py", "def fit(data, rng):\n    return Estimate(1, ci=(0, 2))\n")
+    assert not dmlsweep.estimate(data, "mine.py:fit").warnings
+    assert "may not be at 0.8" in dmlsweep.estimate(data, "mine.py:fit", level=0.8).warnings[0]
 
 
 def test_a_wrapper_keeps_all_estimates_of_the_method_that_it_calls(jobs):

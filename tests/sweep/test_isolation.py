@@ -8,6 +8,7 @@ import pytest
 from sweep_project import has_ended, wait_for
 
 from dmlsweep.cli import main
+from dmlsweep.errors import InputError
 from dmlsweep.sweep import progress
 from dmlsweep.sweep.plan import Plan
 
@@ -76,6 +77,7 @@ def test_a_crash_is_a_failed_row_with_a_trace(project, capsys, statement, words)
     [
         ("open('absent.csv')", "FileNotFoundError"),
         ("np.loadtxt('absent.csv')", "FileNotFoundError"),
+        ("raise type('Panic', (BaseException,), {})('in Rust')", "Panic: in Rust"),
         ("raise TimeoutError('my alarm')", "my alarm"),
         ("return Estimate(1 + 2j, 1.0)", "the estimate is (1+2j)"),
         ("return Estimate(np.complex128(1), 1.0)", "the estimate is (1+0j)"),
@@ -133,6 +135,27 @@ def test_a_timeout_is_a_failed_row_until_the_limit_is_raised(project):
         project.edit(timeout_seconds=limit)
         assert sum(job.replications for job in Plan(project.study()).jobs) == again
     assert recovers(project, undisturbed)
+
+
+SELECTED = {"method": "selected-dsl", "learners": ["ols", "zero"]}
+
+
+def test_a_pilot_goes_on_past_draws_that_fail(project):
+    project.use_estimator("""
+        def make(rng):
+            assert rng.random() < 0.5
+            return Data(*rng.normal(size=(2, 40)), rng.normal(size=(40, 2)), theta=0)
+    """)
+    project.edit(scenarios=["mine.py:make"], estimators=[SELECTED])
+    project.run_here()
+    assert set(project.column("status")) == {"ok", "failed"}
+
+
+def test_a_pilot_that_hangs_is_stopped(project):
+    project.use_estimator("def make(rng):\n    signal.pause()")
+    project.edit(scenarios=["mine.py:make"], estimators=[SELECTED], timeout_seconds=0.05)
+    with pytest.raises(InputError, match=r'(?s)time of 10 replications.*mine.py", line 5 in make'):
+        project.run_here()
 
 
 def test_imports_do_not_count_towards_the_timeout(project):

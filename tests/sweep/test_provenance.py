@@ -97,6 +97,20 @@ def test_a_file_that_the_plugin_keeps_for_itself_is_no_input(project):
     assert (project.folder / "notes.txt").read_text()
 
 
+def test_a_file_that_was_missing_counts_once_it_is_there(project):
+    project.use_estimator("""
+        def fit(data, rng):
+            try:
+                return Estimate(float(open("value.txt").read()))
+            except FileNotFoundError:
+                return Estimate(0)
+    """)
+    assert [computed(project), computed(project)] == [8, 0]
+    project.write("value.txt", "2")
+    assert computed(project) == 8
+    assert project.column("estimate") == [2] * 8
+
+
 def test_a_designs_file_reaches_the_pilot_and_the_redrawn_data(project):
     project.use_estimator("""
         def make(rng):
@@ -132,7 +146,7 @@ def test_a_new_docstring_costs_nothing(project):
 @pytest.fixture
 def install(project, tmp_path, monkeypatch):
     """Installs a version of a library, which the study's estimator uses."""
-    site = tmp_path / "site-packages"
+    site = tmp_path / "libraries"
     site.mkdir()
     monkeypatch.syspath_prepend(site)
     monkeypatch.setattr("sys.dont_write_bytecode", True)
@@ -140,10 +154,11 @@ def install(project, tmp_path, monkeypatch):
         import scaling, probe
 
         def fit(data, rng):
-            return Estimate(scaling.FACTOR * probe.fit(data, rng).estimate, 1)
+            extras = {"steps": scaling.STEPS, "clock": time.monotonic() * os.path.exists("timed")}
+            return Estimate(scaling.FACTOR * probe.fit(data, rng).estimate, 1, extras=extras)
     """)
 
-    def install(version, factor):
+    def install(version, factor, steps=3):
         shutil.rmtree(site)
         about = site / f"scaling-{version}.dist-info"
         about.mkdir(parents=True)
@@ -151,7 +166,7 @@ def install(project, tmp_path, monkeypatch):
             f"Metadata-Version: 2.1\nName: scaling\nVersion: {version}\n"
         )
         (about / "RECORD").write_text("scaling.py,,\n")
-        (site / "scaling.py").write_text(f"FACTOR = {factor}\n")
+        (site / "scaling.py").write_text(f"FACTOR, STEPS = {factor}, {steps}\n")
 
     install("1.0", 1)
     project.run_here()
@@ -181,6 +196,15 @@ def test_an_upgrade_that_changes_numbers_is_refused(project, install, replicatio
     assert project.numbers() == project.undisturbed()
 
 
+def test_an_extra_must_agree_too_unless_it_differs_in_every_run(project, install):
+    project.write("timed", "")
+    install("2.0", 1)
+    assert computed(project) == 0
+    install("3.0", 1, steps=4)
+    with pytest.raises(InputError, match=r"extra steps 4\.0 in place of 3"):
+        project.run_here()
+
+
 def test_a_job_checks_an_upgrade_that_came_after_the_plan(project, install):
     project.edit(replications=12)
     plan = Plan(project.study())
@@ -198,7 +222,7 @@ def test_an_upgrade_within_a_job_ends_it(project, install, monkeypatch):
 
     def add_and_upgrade(self, outcome):
         add(self, outcome)
-        if outcome.lost:
+        if outcome.failed:
             install("2.0", 2)
 
     monkeypatch.setattr(Progress, "add", add_and_upgrade)

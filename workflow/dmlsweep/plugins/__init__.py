@@ -11,7 +11,7 @@ from dmlsweep.designs.base import Drawable
 from dmlsweep.estimators.method import Method
 from dmlsweep.plugins.adapters import PluginDesign, PluginMethod, with_learners
 from dmlsweep.plugins.cpu_time import child_seconds
-from dmlsweep.plugins.opened_files import file_hash
+from dmlsweep.plugins.opened_files import ABSENT, file_hash
 from dmlsweep.plugins.r_process import stop as stop_helpers
 from dmlsweep.plugins.randomness import reseed
 from dmlsweep.plugins.references import Snapshot, check_name, is_reference, split
@@ -26,6 +26,7 @@ from dmlsweep.plugins.snapshots import (
 )
 
 __all__ = [
+    "ABSENT",
     "Snapshot",
     "check",
     "check_call",

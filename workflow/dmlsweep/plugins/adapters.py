@@ -12,7 +12,7 @@ import numpy as np
 
 from dmlsweep.core.data import Data
 from dmlsweep.core.dummies import with_dummies
-from dmlsweep.core.estimate import Estimate
+from dmlsweep.core.estimate import DEFAULT_LEVEL, Estimate
 from dmlsweep.errors import InfeasibleError, InputError
 from dmlsweep.estimators.features import Feature
 from dmlsweep.estimators.method import Method
@@ -64,6 +64,9 @@ class PluginMethod(Method):
             data = with_dummies(data)
         call = self._in_r if is_r(split(self.name)[0]) else self._in_python
         estimates, told = call(data, rng, level)
+        if level != DEFAULT_LEVEL and not self.takes_level and "level" not in self.options:
+            own = any(each.has_own_interval and each.ratio is None for each in estimates)
+            told += [f"its own interval may not be at {level:g}: it takes no `level`"] * own
         # Scores only tell estimates apart, so a single one is filed as every plug-in's is.
         one_score = len({each.key[1:] for each in estimates}) == len(estimates)
         return [

@@ -11,11 +11,15 @@ import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, wraps
+from importlib.metadata import Distribution
 from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
 from dmlsweep.plugins.references import Snapshot
+
+# In place of the hash of a file that a plug-in tried to open, and that is not there.
+ABSENT = "absent"
 
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/lib", "/usr/lib", "/usr/lib64", "/usr/share")
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
@@ -25,13 +29,12 @@ _EVENTS = {"open", "os.rename", "sqlite3.connect", *_SPAWNING}
 _TICK_NS = 10_000_000
 
 
-def file_hash(path: str | Path) -> str | None:
-    """None for a file that is not there."""
+def file_hash(path: str | Path) -> str:
     try:
         with Path(path).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        return None
+        return ABSENT
 
 
 @cache
@@ -50,11 +53,27 @@ def _installed_folders() -> tuple[str, ...]:
 
 def _is_installed(path: Path) -> bool:
     kinds = ("site-packages", "dist-packages", ".dist-info", ".egg-info", ".nbi", ".nbc")
-    return str(path).startswith(_installed_folders()) or any(p.endswith(kinds) for p in path.parts)
+    if str(path).startswith(_installed_folders()) or any(p.endswith(kinds) for p in path.parts):
+        return True
+    roots = (root for root in map(os.path.abspath, sys.path) if path.parent.is_relative_to(root))
+    return any(
+        path.relative_to(root).parts[0].removesuffix(".py") in _packages_in(root) for root in roots
+    )
+
+
+@cache
+def _packages_in(root: str) -> set[str]:
+    """Those installed in a folder of any name, as by `pip install --target`."""
+    names = set()
+    for record in Path(root).glob("*.dist-info"):
+        names.add(record.name.partition("-")[0])
+        names.update(file.parts[0] for file in Distribution.at(record).files or ())
+    return {name.removesuffix(".py") for name in names}
 
 
 def _state(path: Path) -> tuple[int, ...]:
-    with suppress(FileNotFoundError):
+    """Empty for a missing file. It ends with the time of the last change."""
+    with suppress(FileNotFoundError, NotADirectoryError):
         status = path.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return ()
@@ -92,7 +111,8 @@ class Watch:
         finally:
             self._calls -= 1
             while self._new and not self._calls:
-                if not (path := self._new.pop()).exists():
+                path = self._new.pop()
+                if path.exists() == (self._hashes.get(path) == ABSENT):
                     self.wrote(path)
             while self._writable and not self._calls:
                 if self._states.get(path := self._writable.pop()) != _state(path):
@@ -103,23 +123,22 @@ class Watch:
         self._written.add(path)
         self._hashes.pop(path, None)
 
-    def read(self, path: Path) -> None:
+    def read(self, path: Path, even_if_absent: bool = False) -> None:
+        """A plug-in that does without a missing file may give other numbers once it is there."""
         if path.suffix == ".pyc" and path.parent.name == "__pycache__":
             path = Path(source_from_cache(str(path)))
         if not self._sources or str(path) in self._sources or path in self._written:
             return
-        if _is_installed(path) or not path.is_file():
+        if _is_installed(path) or not (path.is_file() or (even_if_absent and not path.exists())):
             return
         state = _state(path)
-        made_by_this_call = self._started - self._slack <= path.stat().st_ctime_ns <= time.time_ns()
+        made_by_this_call = state and self._started - self._slack <= state[-1] <= time.time_ns()
         if self._states.get(path) == state or (self._calls and made_by_this_call):
             return
+        if path not in self._hashes:
+            self._new.add(path)
         with self._unheard():
-            digest = file_hash(path)
-        if digest is not None:
-            if path not in self._hashes:
-                self._new.add(path)
-            self._hashes[path], self._states[path] = digest, state
+            self._hashes[path], self._states[path] = file_hash(path), state
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._sources or getattr(self._noting, "now", False) or not self._in_plugin():
@@ -135,7 +154,7 @@ class Watch:
             if event == "os.rename" or flags & _WRITING:
                 self.wrote(path)
                 return
-            self.read(path)
+            self.read(path, even_if_absent=not flags & os.O_RDWR)
             if flags & os.O_RDWR and path in self._hashes:
                 self._writable.add(path)
 

@@ -21,6 +21,8 @@ _GENERATORS = (np.random.BitGenerator, np.random.RandomState, np.random.SeedSequ
 _PLAIN = (dict, list, tuple, CellType, MethodType, partial, type(cache(len)))
 # How far below a module's names its state is looked for, and the longest list looked into.
 _DEPTH, _LONGEST = 6, 10_000
+# The calls after an import in which a plug-in is expected to fill its caches.
+_FIRST_CALLS = 4
 
 # The modules imported from snapshots.
 _modules: set[ModuleType] = set()
@@ -28,6 +30,9 @@ _modules: set[ModuleType] = set()
 _imported: dict[ModuleType, list[Any]] = {}
 # Each generator that they hold, by id, with its own part of a seed.
 _held: dict[int, tuple[Any, int]] = {}
+# The checksum of each array that an earlier call has left in them, and the calls since the import.
+_left_before: set[int] = set()
+_calls = 0
 _words: np.ndarray | None = None
 # Stands in for the system's entropy, where plug-ins ask NumPy for an unseeded generator.
 _entropy: random.Random | None = None
@@ -36,12 +41,14 @@ used_on_import = False
 
 
 def forget(keep_seed: bool) -> None:
-    global _words, _entropy, used_on_import
+    global _words, _entropy, used_on_import, _calls
+    _calls = 0
     _modules.clear()
     _imported.clear()
     _held.clear()
     if not keep_seed:
         _words, _entropy, used_on_import = None, None, False
+        _left_before.clear()
 
 
 def reseed(words: np.ndarray) -> None:
@@ -137,17 +144,31 @@ def is_importing() -> bool:
 
 
 def may_have_cached_draws() -> bool:
-    """Whether a plug-in that is random on import has changed what its modules hold since.
+    """Whether the call that has just ended may have left a draw in its modules for later ones.
 
-    It may then keep a draw that it took for fixed by its own seed.
+    Any change counts in a plug-in that is random on import, which may take a draw for fixed by its
+    own seed. In another, a new array counts until a second call has made the very same one.
     """
-    if not used_on_import or _words is None:
+    global _calls
+    _calls += 1
+    if _words is None or (_calls > _FIRST_CALLS and not used_on_import):
         return False
     now = {module: list(_reachable(module, into_libraries=False)) for module in _imported}
-    return any(
-        len(now[module]) != len(held) or not all(map(is_, now[module], held))
-        for module, held in _imported.items()
-    )
+    if used_on_import:
+        return any(
+            len(now[module]) != len(held) or not all(map(is_, now[module], held))
+            for module, held in _imported.items()
+        )
+    old = {id(value) for held in _imported.values() for value in held}
+    left = {
+        zlib.crc32(value.tobytes())
+        for values in now.values()
+        for value in values
+        if isinstance(value, np.ndarray) and value.dtype != object and id(value) not in old
+    }
+    is_new = not left <= _left_before
+    _left_before.update(left)
+    return is_new
 
 
 def _reachable(module: ModuleType, into_libraries: bool) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 # Serves the requests of r_process.py, in the format of r_values.py, with base R alone.
 # Its own names live below the base environment, where a plug-in can neither mask nor remove them.
-local(envir = new.env(parent = baseenv()), {
+serve_all <- local(envir = new.env(parent = baseenv()), {
   pipes <- paste0("/dev/fd/", commandArgs(trailingOnly = TRUE))
   kinds <- c(null = 0L, numbers = 1L, texts = 2L, list = 3L, truths = 4L)
 
@@ -226,10 +226,12 @@ local(envir = new.env(parent = baseenv()), {
     )
   }
 
-  repeat {
-    read <- written <- character()
+  function() repeat {
+    read <<- written <<- character()
     reply <- serve(through(pipes[1], "rb", receive))
     flush(stdout())
     through(pipes[2], "wb", function(pipe) send(reply, pipe))
   }
 })
+# Outside `local`, whose whole text R would print with the calls that led to a crash.
+serve_all()

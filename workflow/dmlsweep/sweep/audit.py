@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from dmlsweep.core.estimate import Key
@@ -12,7 +12,7 @@ from dmlsweep.sweep import provenance, runner
 from dmlsweep.sweep.cell import Cell
 from dmlsweep.sweep.rows import Row, Rows, combine, durations
 from dmlsweep.sweep.schema import MAX_REPLICATIONS
-from dmlsweep.sweep.store import CellStore, ResultFile
+from dmlsweep.sweep.store import CellStore, Pilot, ResultFile
 
 REPLAYS = 3
 TOLERANCE = 1e-6
@@ -68,19 +68,24 @@ def replay(cell: Cell, store: CellStore, stored: Rows, budget: Budget) -> Replay
     wanted = [index in chosen for index in stored.table["replication"].to_pylist()]
     for row in stored.where(wanted).table.to_pylist():
         expected[row["replication"]].append(row)
-    pilot = store.pilot() if cell.needs_pilot else None
-    options = pilot.options if pilot else {}
-    if cell.needs_pilot and pilot is None and chosen:
-        options = runner.pilot(cell, should_stop=budget.should_stop).options
-    difference, errors, seen = None, [], provenance.Seen({}, {})
     terms = store.terms._replace(timeout_seconds=None)
-    for outcome in runner.outcomes(cell, chosen, options, terms, should_stop=budget.should_stop):
-        if isinstance(outcome, runner.Outcome):
-            if outcome.seen:
-                seen = outcome.seen._replace(inputs=seen.inputs | outcome.seen.inputs)
-            errors += [outcome.rows[0]["error"]] if outcome.failed else []
-            if found := _difference(expected[outcome.replication], outcome.rows):
-                difference = difference or f"replication {outcome.replication} {found}"
+    pilot = store.pilot() if cell.needs_pilot and chosen else Pilot({}, {})
+    options = (pilot or runner.pilot(cell, terms, should_stop=budget.should_stop)).options
+
+    def computed(indices: Sequence[int]) -> list[runner.Outcome]:
+        events = runner.outcomes(cell, indices, options, terms, should_stop=budget.should_stop)
+        return [event for event in events if isinstance(event, runner.Outcome)]
+
+    difference, errors, seen = None, [], provenance.Seen({}, {})
+    for outcome in computed(chosen):
+        if outcome.seen:
+            seen = outcome.seen._replace(inputs=seen.inputs | outcome.seen.inputs)
+        errors += [outcome.rows[0]["error"]] if outcome.failed else []
+        index = outcome.replication
+        if not difference and (
+            found := _difference(expected[index], outcome.rows, index, computed)
+        ):
+            difference = f"replication {index} {found}"
     return Replayed(difference, errors, seen)
 
 
@@ -120,21 +125,42 @@ def _replayable(rows: Rows) -> list[int]:
     return next(filter(None, by_status), [])
 
 
-def _difference(stored: Iterable[Row], fresh: Iterable[Row]) -> str | None:
-    before, after = (
-        {Key(*(row[name] for name in Key._fields)): row for row in rows} for rows in (stored, fresh)
-    )
-    for row in after.values():
-        if row["status"] == "failed":
-            return f"now fails with {row['error']}"
-    if before.keys() != after.keys():
+def _difference(
+    stored: Sequence[Row],
+    fresh: Sequence[Row],
+    index: int,
+    computed: Callable[[Sequence[int]], list[runner.Outcome]],
+) -> str | None:
+    if fresh[0]["status"] == "failed":
+        return f"now fails with {fresh[0]['error']}"
+    if set(map(_key, stored)) != set(map(_key, fresh)):
         return "now gives other estimates than were stored"
-    for key, old in before.items():
-        for name in _COMPARED:
-            was, now = old[name], after[key].get(name)
-            close = (
-                was is not None and now is not None and math.isclose(was, now, rel_tol=TOLERANCE)
-            )
-            if not close and was != now:
-                return f"now has the {name} {now} in place of {was}"
-    return None
+    before, after = _values(stored), _values(fresh)
+    # An extra that only one of them has mixes nothing.
+    moved = [
+        place for place in before if not _close(before[place], after.get(place, before[place]))
+    ]
+    if moved and not any(name in _COMPARED for _, name in moved):
+        # An extra such as a timing differs from run to run under the same versions, too.
+        again = _values(computed([index])[0].rows)
+        moved = [place for place in moved if again.get(place) == after[place]]
+    if not moved:
+        return None
+    return f"now has the {moved[0][1]} {after[moved[0]]} in place of {before[moved[0]]}"
+
+
+def _key(row: Row) -> Key:
+    return Key(*(row[name] for name in Key._fields))
+
+
+def _values(rows: Iterable[Row]) -> dict[tuple[Key, str], float | None]:
+    values = {}
+    for row in rows:
+        extras = {f"extra {each['name']}": each["value"] for each in row.get("extras") or ()}
+        named = {name: row.get(name) for name in _COMPARED} | extras
+        values |= {(_key(row), name): value for name, value in named.items()}
+    return values
+
+
+def _close(was: float | None, now: float | None) -> bool:
+    return was == now if was is None or now is None else math.isclose(was, now, rel_tol=TOLERANCE)

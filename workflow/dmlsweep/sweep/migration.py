@@ -75,8 +75,10 @@ def after_format_1(cell: Cell, store: CellStore, budget: audit.Budget) -> Cell:
     reason = replayed.difference
     if replayed.seen.random_on_import:
         reason = "its plug-in draws or seeds when it is imported"
-    if replayed.seen.inputs:
-        reason = f"its plug-in reads {min(replayed.seen.inputs)}, which may have changed since"
+    if read := [
+        path for path, content in replayed.seen.inputs.items() if content != plugins.ABSENT
+    ]:
+        reason = f"its plug-in reads {min(read)}, which may have changed since"
     if reason is None:
         if not budget.only_looking:
             store.add_checks({check, *audit.upgrades(old, replayed.seen.versions)})

@@ -10,8 +10,7 @@ import numpy as np
 from dmlsweep.errors import InputError
 from dmlsweep.sweep import audit, collect, cost, provenance, user_files
 from dmlsweep.sweep.cell import Cell
-from dmlsweep.sweep.collect import planned_counts
-from dmlsweep.sweep.replication import PILOT_DATA_SETS
+from dmlsweep.sweep.replication import pilot_size
 from dmlsweep.sweep.rows import Rows, durations
 from dmlsweep.sweep.store import CellStore, Held
 from dmlsweep.sweep.study import Entry, Study
@@ -69,7 +68,7 @@ class Plan:
         self._outdated: dict[Path, tuple[CellStore, range]] = {}
         self._installed: dict[frozenset[str], dict[str, str]] = {}
         checksums, gaps = {}, []
-        for folder, planned in planned_counts(self.description).items():
+        for folder, planned in collect.planned_counts(self.description).items():
             entry = self._entries[folder]
             held = study.store(entry).held(range(planned))
             checksums[folder] = [shard.checksum for shard in held.shards]
@@ -93,8 +92,7 @@ class Plan:
         store = self.study.store(entry)
         each = entry.cost._replace(seconds=measured_seconds(held) or entry.cost.seconds)
         if entry.cell.needs_pilot and store.pilot() is None:
-            # A pilot fits every learner, where a replication fits one.
-            work = each.of_job(PILOT_DATA_SETS * len(entry.cell.options["learners"]))
+            work = each.of_job(pilot_size(entry.cell))
             self.pilots[entry.cell.folder] = Job(entry.cell, store.pilot_path, 0, work)
         for file in held.others:
             if file.path.parent == store.folder:
@@ -153,7 +151,7 @@ class Plan:
 
     def summary(self) -> str:
         jobs = self.jobs
-        total = sum(planned_counts(self.description).values())
+        total = sum(collect.planned_counts(self.description).values())
         lines = [
             f"Study {self.study.settings.name}",
             f"  scenarios:          {len(self.description['scenarios']):,}",

@@ -52,8 +52,9 @@ class Progress:
                     raise _edited(package)
         self._unsaved += outcome.rows
         self._done += 1
-        if outcome.lost:
-            failure = f"replication {outcome.replication} failed. {outcome.trace}"
+        # Every crash and time-out has a trace, and so have a job's first errors.
+        if outcome.trace:
+            failure = f"replication {outcome.replication} failed. {outcome.rows[0]['error']}"
             print(f"{self._cell.folder}: {failure}", flush=True)
         # The next replication will take about as long as this one.
         self.save_if_due(ahead=outcome.rows[0]["wall_seconds"])

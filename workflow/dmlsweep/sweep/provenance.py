@@ -74,17 +74,17 @@ class Observer:
         return now._replace(inputs=inputs, withdrawn=tuple(str(Path(p).absolute()) for p in gone))
 
 
-def file_hash(path: str) -> str | None:
-    """None for a missing file. A file is read again only once it has been touched."""
+def file_hash(path: str) -> str:
+    """A file is read again only once it has been touched."""
     try:
         about = Path(path).stat()
     except (FileNotFoundError, NotADirectoryError):
-        return None
+        return plugins.ABSENT
     return _hash_of_version(path, about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns)
 
 
 @lru_cache(maxsize=100_000)
-def _hash_of_version(path: str, *version: int) -> str | None:
+def _hash_of_version(path: str, *version: int) -> str:
     return plugins.file_hash(path)
 
 
@@ -95,7 +95,7 @@ def changed(inputs: Mapping[str, str]) -> list[str]:
 def still_current(
     inputs: Mapping[str, str], then: Sequence[str], now: Sequence[str]
 ) -> dict[str, str] | None:
-    """`inputs` by their present paths, or None if one has changed or gone.
+    """`inputs` by their present paths, or None if one has changed, come or gone.
 
     `then` and `now` are the folders that a relative path may have started from. Where those have
     moved, the plug-in may read the file at either place, so each that exists must be unchanged.
@@ -104,7 +104,8 @@ def still_current(
     current = {}
     for path, content in inputs.items():
         moved = (os.path.normpath(Path(new, os.path.relpath(path, old))) for old, new in moves)
-        found = {place: each for place in (path, *moved) if (each := file_hash(place)) is not None}
+        hashes = {place: file_hash(place) for place in (path, *moved)}
+        found = {place: each for place, each in hashes.items() if each != plugins.ABSENT} or hashes
         if set(found.values()) != {content}:
             return None
         current.update(found)

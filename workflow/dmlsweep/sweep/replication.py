@@ -1,9 +1,10 @@
 """One replication of a cell: its random streams, its data and its rows."""
 
+import itertools
 import math
 import time
 import traceback
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir
 from enum import IntEnum
 from typing import Any
@@ -20,6 +21,7 @@ from dmlsweep.sweep.faults import ends_the_job
 from dmlsweep.sweep.rows import Row
 
 PILOT_DATA_SETS = 5
+_MOST_FAILED_PILOT_DRAWS = 50
 _TEXT_LENGTH = 2000
 
 
@@ -47,18 +49,33 @@ def draw(cell: Cell, replication: int, kind: Stream = Stream.DATA) -> Data:
     return data
 
 
+def pilot_size(cell: Cell) -> int:
+    """In replications' worth of work. A pilot fits every learner, where those fit one."""
+    return PILOT_DATA_SETS * len(cell.options["learners"])
+
+
 def pilot(cell: Cell) -> dict[str, Any]:
     """The options that a pilot chooses, on data that no replication sees if the design can."""
-    available = getattr(cell.drawable, "available", None) or PILOT_DATA_SETS
-    data_sets = (
-        draw(cell, index % available, Stream.PILOT_DATA) for index in range(PILOT_DATA_SETS)
-    )
+    data_sets = itertools.islice(_pilot_data(cell), PILOT_DATA_SETS)
     try:
         with chdir("."):
             return cell.estimator.pilot(data_sets, stream(cell, Stream.PILOT_FIT, 0))
     except InfeasibleError:
         # Each replication will record the reason.
         return {}
+
+
+def _pilot_data(cell: Cell) -> Iterator[Data]:
+    """Without the draws that fail, each of which would cost a replication and not the cell."""
+    failures = 0
+    for attempt in itertools.count():
+        index = attempt % cell.drawable.available if cell.drawable.available else attempt
+        try:
+            yield draw(cell, index, Stream.PILOT_DATA)
+        except Exception as error:
+            _raise_if_not_its_own(cell, error)
+            if (failures := failures + 1) == _MOST_FAILED_PILOT_DRAWS:
+                raise
 
 
 def run(
@@ -76,10 +93,9 @@ def run(
             data = draw(cell, replication)
             drawn = _cpu_seconds(cell)
             rows = _fitted_rows(cell, data, stream(cell, Stream.FIT, replication), chosen, level)
-    except (Exception, SystemExit) as error:
-        if fault := ends_the_job(error, runs_plugins=bool(cell.snapshots)):
-            traceback.print_exception(error)
-            raise fault from None
+    # Not only Exception: a plug-in may call sys.exit, and a library in Rust may panic.
+    except BaseException as error:
+        _raise_if_not_its_own(cell, error)
         if isinstance(error, InfeasibleError):
             rows = rows_without_estimates(cell.estimator.planned, "infeasible", str(error))
         else:
@@ -100,6 +116,14 @@ def run(
         theta = data and data.true_effect(row["estimand"], row["arm"], row["group"])
         row.update(shared, theta=theta)
     return rows, problem
+
+
+def _raise_if_not_its_own(cell: Cell, error: BaseException) -> None:
+    if isinstance(error, KeyboardInterrupt):
+        raise error
+    if fault := ends_the_job(error, runs_plugins=bool(cell.snapshots)):
+        traceback.print_exception(error)
+        raise fault from None
 
 
 def rows_without_estimates(keys: Iterable[Key], status: str, error: str) -> list[Row]:

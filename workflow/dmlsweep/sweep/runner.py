@@ -27,7 +27,6 @@ class Outcome(NamedTuple):
     rows: list[Row]
     trace: str | None = None
     seen: Seen | None = None
-    lost: bool = False
 
     @property
     def failed(self) -> bool:
@@ -56,7 +55,7 @@ def outcomes(
             if isinstance(event, Done):
                 yield Outcome(event.item, *event.value)
             elif isinstance(event, Lost):
-                yield Outcome(event.item, _lost_rows(cell, event, terms), event.error, lost=True)
+                yield Outcome(event.item, _lost_rows(cell, event, terms), event.error)
             else:
                 yield event
 
@@ -73,16 +72,20 @@ def _lost_rows(cell: Cell, lost: Lost, terms: Terms) -> list[Row]:
     return [row | shared for row in rows]
 
 
-def pilot(cell: Cell, threads: int = 1, should_stop: Callable[[], bool] = lambda: False) -> Pilot:
-    observer = Observer(cell)
+def pilot(
+    cell: Cell, terms: Terms, threads: int = 1, should_stop: Callable[[], bool] = lambda: False
+) -> Pilot:
+    observer, size = Observer(cell), replication.pilot_size(cell)
+    limit = terms.timeout_seconds and terms.timeout_seconds * size
 
     def task(_: int) -> Pilot:
         options, seen = replication.pilot(cell), observer.news()
         return Pilot(options, seen.inputs if seen else {})
 
     with using_threads(threads):
-        events = isolation.run_each(task, [0], should_stop=should_stop)
+        events = isolation.run_each(task, [0], limit, should_stop)
         (end,) = (event for event in events if not isinstance(event, Running))
     if isinstance(end, Lost):
-        raise InputError(f"the pilot of {cell.folder} failed. {end.error}")
+        share = f", with the time of {size} replications" * end.timed_out
+        raise InputError(f"the pilot of {cell.folder} failed{share}. {end.error}")
     return end.value

@@ -21,8 +21,6 @@ from dmlsweep.sweep.cell import Cell
 from dmlsweep.sweep.file_format import read_record, write_record
 from dmlsweep.sweep.rows import Rows, combine, to_table
 
-__all__ = ["CellStore", "Rows", "Terms", "read_json", "to_table", "write_json"]
-
 _NAME = re.compile(r"(\d+)-(\d+)(\.\w+)?\.parquet")
 
 

@@ -87,7 +87,7 @@ class UserFiles:
             files = list(islice(_files_within(path), MAX_DEPENDS + 1)) if path.is_dir() else [path]
             if len(files) > MAX_DEPENDS:
                 raise InputError(f"depends: {name} is past the limit of {MAX_DEPENDS:,} files")
-            hashes |= {str(file): str(file_hash(str(file))) for file in files}
+            hashes |= {str(file): file_hash(str(file)) for file in files}
         return hashes
 
     def without_folders(self, value: Any, used: dict[str, str]) -> Any:

@@ -24,7 +24,7 @@ HEAD_VARIABLE = "DMLSWEEP_HEAD"
 def run_pilot(folder: Path, threads: int) -> None:
     cell, store, _ = _frozen(folder)
     with _stop_requests() as should_stop:
-        store.save_pilot(runner.pilot(cell, threads, should_stop))
+        store.save_pilot(runner.pilot(cell, store.terms, threads, should_stop))
 
 
 def run_shard(shard: Path, planned: int, threads: int) -> None:
