@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.special import expit
+from sklearn.base import BaseEstimator
 
 import dmlsweep
 from dmlsweep import Data
@@ -133,10 +134,7 @@ def test_a_large_pool_with_few_close_matches_identifies_the_att():
 
 
 def test_a_chance_of_zero_gives_a_bounded_weight():
-    class Certain:
-        def get_params(self, deep=True):
-            return {}
-
+    class Certain(BaseEstimator):
         def fit(self, x, y):
             return self
 
