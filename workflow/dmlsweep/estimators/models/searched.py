@@ -12,6 +12,7 @@ from dmlsweep.estimators.models.partially_linear import diagnostics, lines_by_ro
 from dmlsweep.estimators.nuisance import NuisanceFit
 from dmlsweep.estimators.options import CrossFitOptions
 from dmlsweep.estimators.search.choice import chosen, with_doubt
+from dmlsweep.estimators.search.equations import beside
 from dmlsweep.estimators.search.terms import find
 from dmlsweep.estimators.views import View
 from dmlsweep.inference.variance import Effect, covariance
@@ -25,19 +26,21 @@ class Searched:
     def __init__(self, data: Data, view: View, options: CrossFitOptions) -> None:
         self.data, self.options, self.lines = data, options, lines_by_role(data)
         found = self.found = find(data, view.for_outcome, view)
-        self.first = chosen(data, found.base, [found.of_the_outcome, found.of_either])
+        first = chosen(data, found.base, [found.of_the_outcome, found.of_either])
+        # Its lines take far less memory than its span.
+        self.first = first.lines
         # Without θ·D in it, the outcome is less noisy, and no result depends on the size of θ.
-        slopes = np.array([e.estimate for e in self.first.effects if e.key.group is None])
+        slopes = np.array([e.estimate for e in first.effects if e.key.group is None])
         rest = data.y - slopes @ self.lines["treatment"]
         self.nuisances = nuisances_for(self.lines | {"outcome": rest[None]}, data, view, options)
 
     def effects(self, fits: Mapping[Any, NuisanceFit], folds: Folds) -> list[Effect]:
         data, found = self.data, self.found
-        stacks = {key: self._stack(n.target.values, fits[key]) for key, n in self.nuisances.items()}
+        stacks = self._stacks(fits)
         assigned = "treatment" if data.instruments is None else "instrument"
         needed = [line for (role, _), line in stacks.items() if role != assigned]
         additions = [[found.of_the_outcome, *needed], [found.of_either, *stacks.values()]]
-        span, effects, noise, rejected = chosen(data, found.base, map(np.vstack, additions))
+        span, _, effects, noise, rejected = chosen(data, found.base, map(np.vstack, additions))
         if data.instruments is None:
             effects = [self._tightened(effect, noise) for effect in effects]
             rejected = rejected and [self._tightened(effect, noise) for effect in rejected]
@@ -51,14 +54,18 @@ class Searched:
             for e in effects
         ]
 
-    def _stack(self, target: np.ndarray, fit: NuisanceFit) -> np.ndarray:
+    def _stacks(self, fits: Mapping[Any, NuisanceFit]) -> dict[Any, np.ndarray]:
         """The learners' best combination for what the terms leave.
 
         Beside terms that were fitted on all rows, a negative slope would let an out-of-fold
         prediction reveal the row's own noise.
         """
-        rest = self.first.span.residual(np.vstack([target, fit.by_learner]))
-        return non_negative_slopes(rest[1:], rest[0]) @ fit.by_learner
+        span, stacks = beside(self.found.base, self.first), {}
+        for key, nuisance in self.nuisances.items():
+            predictions = fits[key].by_learner
+            rest = span.residual(np.vstack([nuisance.target.values, predictions]))
+            stacks[key] = (non_negative_slopes(rest[1:], rest[0]) @ predictions).astype(np.float32)
+        return stacks
 
     def _tightened(self, effect: Effect, noise: float) -> Effect:
         """Less the jackknife's own bias, which is large when columns are nearly as many as rows.

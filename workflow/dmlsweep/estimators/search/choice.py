@@ -14,7 +14,7 @@ from dmlsweep.core.span import Span
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import contrasts
 from dmlsweep.estimators.regression import theta_effects
-from dmlsweep.estimators.search.equations import price
+from dmlsweep.estimators.search.equations import beside, price
 from dmlsweep.inference.variance import Effect, covariance
 
 # This factor of variance is accepted on no evidence: biases too small to show still add up.
@@ -28,6 +28,8 @@ _WORTH_SAYING, _LARGE_SHARE = 4, 0.5
 
 class Choice(NamedTuple):
     span: Span
+    # Those that it adds to the base.
+    lines: np.ndarray
     effects: list[Effect]
     # The variance of the outcome's errors.
     noise: float
@@ -60,17 +62,19 @@ class _Shift(NamedTuple):
 
 def chosen(data: Data, base: Span, additions: Iterable[np.ndarray]) -> Choice:
     """`base`, or `base` with one of the `additions`, which are blocks of lines of growing size."""
-    best = _fitted(data, base)
+    best = _fitted(data, base, np.empty((0, data.n)))
     for lines in filter(len, additions):
         try:
-            larger = _fitted(data, base.extended(lines.T))
+            larger = _fitted(data, base, lines)
         except InfeasibleError:
             continue
         best = larger if _pays(best, larger, data) else best._replace(rejected=larger.effects)
+        del larger
     return best
 
 
-def _fitted(data: Data, span: Span) -> Choice:
+def _fitted(data: Data, base: Span, added: np.ndarray) -> Choice:
+    span = beside(base, added)
     lines = treatments = contrasts.treatments(data)
     if data.groups is not None:
         # A group's own effect gives it its own multiple of what predicts the treatment.
@@ -81,7 +85,7 @@ def _fitted(data: Data, span: Span) -> Choice:
     effects = theta_effects(data, span)
     slopes = np.array([effect.estimate for effect in effects if effect.key.group is None])
     errors = span.residual(data.y - slopes @ treatments)
-    return Choice(span, effects, errors @ errors / max(data.n - span.rank - len(slopes), 1))
+    return Choice(span, added, effects, errors @ errors / max(data.n - span.rank - len(slopes), 1))
 
 
 def _pays(smaller: Choice, larger: Choice, data: Data) -> bool:

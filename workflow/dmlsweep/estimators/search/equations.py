@@ -56,7 +56,11 @@ def matrix(terms: Sequence[Term], n: int) -> np.ndarray:
 
 
 def beside(span: Span, lines: np.ndarray) -> Span:
-    return span.extended(lines.T) if len(lines) else span
+    """A long table's lines go in a few at a time, as each is copied several times on the way."""
+    step = most_lines(span.n) // 3
+    for start in range(0, len(lines), step):
+        span = span.extended(lines[start : start + step].T)
+    return span
 
 
 class Equations(NamedTuple):

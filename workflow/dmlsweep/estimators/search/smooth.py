@@ -44,7 +44,7 @@ class Smooth(NamedTuple):
 def smooth(screen: Screen, fit: TermsFit, theta: float, anchors: Sequence[int]) -> Smooth:
     """For what the terms of `fit` leave, if there is any sign of more than they can express."""
     equations, linear, n = fit.equations, fit.base, fit.base.n
-    blocks = [Smooth(np.empty((0, n)), np.empty((0, n)))]
+    blocks = [Smooth(matrix([], n), matrix([], n))]
     found = beside(linear, matrix(fit.terms, n))
     if min(n - found.rank, equations.units * _ROWS_PER_TERM) < _FEWEST_ROWS:
         return blocks[0]
@@ -66,6 +66,7 @@ def smooth(screen: Screen, fit: TermsFit, theta: float, anchors: Sequence[int]) 
         processes = _curves(equations, screen.controls.columns[bent], targets, joint, found)
         blocks.append(_leading(*processes, rival, room))
         found, room = beside(found, blocks[-1].of_either), room - len(blocks[-1].of_either)
+        del processes, joint
 
     sample = Sample(screen, equations, linear, anchors)
     paired = sample.pair(found.unscaled(equations.fitted(found)[1]))
@@ -107,7 +108,7 @@ def _leading(whole: Process, rest: Process, bar: float, room: int, learned: floa
 
     imitated = whole.evidence.sum() - learned > bar and wanted(whole).max() > wanted(rest).max()
     process = whole if imitated else rest
-    lines = process.mixes[:, : wanted(process).max()].T @ process.lines
+    lines = (process.mixes[:, : wanted(process).max()].T @ process.lines).astype(np.float32)
     is_own = rest.evidence[1] - 2 * learned > _SHOWS_IN_OUTCOME
     return Smooth(lines[: wanted(process)[1] * is_own], lines)
 
@@ -146,4 +147,5 @@ def _surface(
         if (finer := process(zoom, after)).evidence.sum() <= rest.evidence.sum():
             break
         rest = finer
+    del finer
     return process(_ZOOMS[0], before), rest
