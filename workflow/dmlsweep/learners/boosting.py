@@ -40,27 +40,21 @@ class Booster:
     def __init__(
         self, codes: np.ndarray, target: np.ndarray, counts: np.ndarray, settings: Settings
     ) -> None:
-        self.codes, self.target, self.counts, self.settings = (
-            codes.ravel(),
-            target,
-            counts,
-            settings,
-        )
+        self.target, self.counts, self.settings = target, counts, settings
         shares = target * (counts / counts.mean())
         self.margin = np.full(
             codes.shape[1], log_odds(shares) if settings.binary else shares.mean()
         )
-        self.tree = empty_tree(len(target), settings.width, settings.depth)
+        self.tree = empty_tree(codes, len(target), settings.width, settings.depth)
 
     def boost(self, rounds: int) -> np.ndarray:
-        _boost(self.codes, self.target, self.counts, rounds, self.margin, self.settings, self.tree)
+        _boost(self.target, self.counts, rounds, self.margin, self.settings, self.tree)
         margin = self.margin[len(self.target) :]
         return expit(margin) if self.settings.binary else margin.copy()
 
 
 @kernel
 def _boost(
-    codes: np.ndarray,
     target: np.ndarray,
     counts: np.ndarray,
     rounds: int,
@@ -77,8 +71,8 @@ def _boost(
                 fitted = 1 / (1 + np.exp(np.float32(-fitted)))
                 hessian[row] = counts[row] * max(fitted * (1 - fitted), 1e-6)
             gradient[row] = counts[row] * (target[row] - fitted)
-        fit_tree(codes, gradient, hessian, settings.least_leaf, settings.ridge, tree, values)
-        add_predictions(codes, tree, values, settings.rate, margin)
+        fit_tree(gradient, hessian, settings.least_leaf, settings.ridge, tree, values)
+        add_predictions(tree, values, settings.rate, margin)
 
 
 def least_leaf(task: Task) -> float:
