@@ -138,3 +138,10 @@ def test_least_squares_says_when_it_extrapolates():
     assert ate.extras["imbalance_after"] < 1e-6 < 0.5 < ate.extras["imbalance_before"]
     assert "estimate att instead" in ate.warnings[0]
     assert not ate.others[0].warnings
+
+
+def test_no_group_of_a_panel_takes_an_idle_instrument_for_a_strong_one():
+    data = confounded(np.random.default_rng(0), 0, n=2000)
+    unit = np.arange(2000) // 5
+    fit = dmlsweep.estimate(replace(data, absorb=unit, groups=unit % 2), "dml-lasso")
+    assert max(each.extras["first_stage_f"] for each in fit.others) < 6

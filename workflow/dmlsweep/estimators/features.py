@@ -26,6 +26,10 @@ _BY_ESTIMAND = {
     "sample-att": _FOR_AVERAGES | {Feature.ABSORB},
     "late": frozenset({Feature.WEIGHTS, Feature.GROUPS, Feature.INSTRUMENTS}),
 }
+_WAYS_ON = {
+    Feature.ABSORB: "; a panel has theta and att, and strata can be categorical controls instead",
+    Feature.INSTRUMENTS: "; those give theta and late",
+}
 
 
 def of(data: Data) -> list[Feature]:
@@ -65,7 +69,10 @@ def check_data(
     for estimand in options.estimands:
         for feature in present:
             if feature not in _BY_ESTIMAND[estimand]:
-                raise InfeasibleError(f"the estimand {estimand} cannot be combined with {feature}")
+                raise InfeasibleError(
+                    f"the estimand {estimand} cannot be combined with {feature}"
+                    + _WAYS_ON.get(feature, "")
+                )
         _check_levels(estimand, data)
 
 

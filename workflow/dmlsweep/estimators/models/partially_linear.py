@@ -75,9 +75,8 @@ class PartiallyLinear:
         if data.absorb is not None and data.groups is not None:
             # Groups share the absorbed effects, so a group's part of a residual is not the
             # residual of its part.
-            for role in list(self.lines)[1:]:
-                own = contrasts.by_group(self.lines[role], data)
-                self.lines[role] = np.vstack([self.lines[role], own])
+            d = self.lines["treatment"]
+            self.lines["treatment"] = np.vstack([d, contrasts.by_group(d, data)])
         self.nuisances = nuisances_for(self.lines, data, view, options)
 
     def effects(self, fits: Mapping[Any, NuisanceFit], folds: Folds) -> list[Effect]:
@@ -113,10 +112,13 @@ class PartiallyLinear:
 
     def _solve(self, regression: Regression, residuals: Lines, score: str) -> list[Effect]:
         data, effects = self.data, []
-        (u,) = residuals["outcome"]
+        (u,), arms = residuals["outcome"], len(contrasts.arm_names(data))
         for grouped in (False, True)[: 1 + (data.groups is not None)]:
-            v = self._part(residuals["treatment"], grouped)
-            z = None if data.instruments is None else self._part(residuals["instrument"], grouped)
+            v, z = residuals["treatment"][:arms], residuals.get("instrument")
+            if grouped:
+                own = residuals["treatment"][arms:]
+                v = own if len(own) else contrasts.by_group(v, data)
+                z = z if z is None else contrasts.by_group(z, data)
             names = keys(data, score, grouped)
             if z is not None:
                 effects += regression.instrumented(names, u, v, z)
@@ -132,14 +134,6 @@ class PartiallyLinear:
         if self.options.variance == "published":
             return [_as_published(effects[0], regression, u, v[0])]
         return effects
-
-    def _part(self, residuals: np.ndarray, grouped: bool) -> np.ndarray:
-        """The lines for all rows, or those for each group."""
-        data = self.data
-        if data.absorb is None or data.groups is None:
-            return contrasts.by_group(residuals, data) if grouped else residuals
-        count = len(residuals) // (1 + len(data.group_levels[0]))
-        return residuals[count:] if grouped else residuals[:count]
 
 
 def _as_published(effect: Effect, regression: Regression, u: np.ndarray, v: np.ndarray) -> Effect:
