@@ -109,6 +109,16 @@ def test_a_treatment_that_is_a_product_of_controls_is_refused():
         dmlsweep.estimate(Data(data.y, common, data.x))
 
 
+def test_a_corner_that_sorts_the_treatment_is_refused_only_beyond_luck():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((1000, 4))
+    d = (x[:, 0] > -0.5) & (x[:, 1] > -0.5)
+    data = Data(d + x[:, 0] + rng.standard_normal(1000), d, x)
+    with pytest.raises(InfeasibleError, match="'x1', 'x2'"):
+        dmlsweep.estimate(data)
+    assert_near_least_squares(data.at(np.arange(80)))
+
+
 @pytest.mark.parametrize("clusters", [None, np.arange(300) // 2])
 def test_dense_confounding_with_nearly_as_many_columns_as_rows(clusters):
     data, _ = confounded(lambda x: x.sum(axis=1) / 15, n=300, p=230)

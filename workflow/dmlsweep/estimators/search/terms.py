@@ -25,6 +25,8 @@ from dmlsweep.learners.controls import Controls
 # A treatment that is an exact function of this few controls is refused. A term is part of that
 # function if its loss would multiply the rounding error's square by this much.
 _FEW_CULPRITS, _CULPABLE = 3, 1e3
+# With this many rows at each of its values, only the true rule sorts a treatment without a miss.
+_ROWS_BEYOND_LUCK = 100
 
 
 class Found(NamedTuple):
@@ -125,9 +127,7 @@ def _terms(data: Data, search: Search) -> list[Term]:
     culprits = [term for term, share in zip(terms, shares, strict=True) if share > _CULPABLE]
     involved = sorted({j for term in culprits for j in term.columns})
     plain = all(term.columns for term in culprits) and 0 < len(involved) <= _FEW_CULPRITS
-    # In few rows, several steps can sort a treatment with two values by chance.
-    chance = is_two_valued(search.equations.d) and sum(not term.linear for term in culprits) > 1
-    if plain and not chance and search.fixed.rank == 1 and data.arms is None:
+    if plain and search.fixed.rank == 1 and data.arms is None and not _by_luck(search, culprits):
         places = np.abs(correlations(data.x, search.screen.controls.columns[involved].T)).argmax(
             axis=0
         )
@@ -141,3 +141,12 @@ def _terms(data: Data, search: Search) -> list[Term]:
     while terms and TermsFit(search.equations, search.base, terms).rebuilds_treatment():
         terms = terms[:-1]
     return terms
+
+
+def _by_luck(search: Search, culprits: list[Term]) -> bool:
+    """In few rows, several terms or freely placed knots can sort a treatment with two values."""
+    d, columns = search.equations.d, search.screen.controls.columns
+    if not is_two_valued(d) or np.unique(d, return_counts=True)[1].min() >= _ROWS_BEYOND_LUCK:
+        return False
+    knots = sum(not is_two_valued(columns[cut.column]) for term in culprits for cut in term.cuts)
+    return max(knots, sum(not term.linear for term in culprits)) > 1
