@@ -135,7 +135,7 @@ print(plugins.child_seconds())
 
 
 def test_inputs_and_versions_are_observed_but_outputs_and_libraries_are_not(jobs, monkeypatch):
-    jobs.write("far/elsewhere_module.py", "VALUE = 1\n")
+    jobs.write("far/elsewhere_module.py", "__version__ = '0.3'\n")
     monkeypatch.syspath_prepend("far")
     np.save("a.npy", [1.0])
     pd.DataFrame({"v": [2]}).to_csv("b.csv")
@@ -158,6 +158,7 @@ def test_inputs_and_versions_are_observed_but_outputs_and_libraries_are_not(jobs
     seen = plugins.observed()
     names = ["a.npy", "b.csv", "c.parquet", "far/elsewhere_module.py"]
     assert seen.files == {name: plugins.file_hash(name) for name in names}
+    assert seen.versions.pop("elsewhere_module") == "0.3"
     assert seen.versions.items() >= {(n, version(n)) for n in ("pandas", "numpy", "PyYAML")}
     assert plugins.current_versions([*seen.versions, "absent"]) == seen.versions | {"absent": None}
 

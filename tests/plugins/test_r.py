@@ -118,6 +118,20 @@ def test_the_forms_of_a_result_and_its_mistakes(jobs, data):
 
 
 @needs_r
+def test_a_kept_vector_is_dropped_if_it_was_drawn_and_stays_if_it_was_not(jobs):
+    text = """
+        kept <- NULL
+        fit <- function(data, drawn) {
+          if (made <- is.null(kept)) kept <<- if (drawn) rnorm(3) else rep(1, 3)
+          sum(kept) * made
+        }
+        """
+    jobs.write("mine.R", text)
+    assert all(jobs.shard("mine.R:fit", range(4), drawn=True))
+    assert jobs.shard("mine.R:fit", range(4), drawn=False) == [3, 3, 0, 0]
+
+
+@needs_r
 def test_numbers_do_not_depend_on_shards_and_one_process_serves_both_files(jobs):
     jobs.write(
         "design.R",

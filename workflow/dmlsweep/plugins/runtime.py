@@ -60,7 +60,7 @@ def observed() -> Observed:
     versions = dict(r_process.versions)
     for library in sorted(_libraries):
         if library in sys.modules:
-            versions.update(_distributions(library))
+            versions.update(_versions_of(library))
     return Observed(opened_files.watch.files(), versions, randomness.used_on_import)
 
 
@@ -79,9 +79,12 @@ def _version(distribution: str) -> str | None:
 
 
 @cache
-def _distributions(library: str) -> dict[str, str]:
+def _versions_of(library: str) -> dict[str, str]:
+    """Those of its distributions, or its own `__version__` if it was installed without any."""
     # Most share their name, which saves reading the file lists of all that are installed.
     names = [library] if _version(library) else _providers().get(library, [])
+    if not names and (own := getattr(sys.modules[library], "__version__", None)):
+        return {library: str(own)}
     return {name: version for name in names if (version := _version(name))}
 
 

@@ -102,9 +102,18 @@ serve_all <- local(envir = new.env(parent = baseenv()), {
   }
   from_profile <- globals()
 
+  # What a call leaves may be a draw, which would tie later numbers to the shard size. New numbers
+  # stay once a second call has made the same, and nothing stays in a file that seeds as it loads.
   put_away <- function() {
-    # One that seeds as it loads starts afresh, as it may have cached a draw that it took for fixed.
-    if (active && !plugins[[active]]$is_random) plugins[[active]]$globals <<- globals()
+    if (active && !(plugin <- plugins[[active]])$is_random) {
+      now <- globals()
+      is_new <- function(name) {
+        is.numeric(now[[name]]) && length(now[[name]]) > 1 && !identical(now[[name]], plugin$globals[[name]])
+      }
+      left <- now[Filter(is_new, setdiff(sort(names(now)), ".Random.seed"))]
+      if (!length(left) || identical(left, plugin$left)) plugins[[active]]$globals <<- now
+      plugins[[active]]$left <<- left
+    }
     active <<- 0
   }
 
