@@ -141,3 +141,9 @@ def test_every_estimand_gets_its_figures_before_any_group_does(analyse):
     first = [plot.subject for plot in plots(analysis, kinds.RMSE)[:3]]
     assert first == ["n (theta)", "n (ate)", "n (theta, group=a)"]
     assert len(plots(analysis, kinds.COVERAGE)) == 1
+
+
+def test_values_that_do_not_explain_themselves_are_named(analyse):
+    analysis = analyse(grids=[DESIGN | {"weighted": [False, True]}], replications=5)
+    ticks = plots(analysis, kinds.SWEEP)[0].draw().figure.axes[-1].get_xticklabels()
+    assert [tick.get_text() for tick in ticks] == ["weighted=False", "weighted=True"]

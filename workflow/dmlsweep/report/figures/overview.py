@@ -28,7 +28,9 @@ def coverage(
     groups = dict(list(ranked.groupby("series", sort=False)))
     legend = [
         handle("keeps its coverage, or is not ranked", color="#555555", marker="o", ls=""),
-        handle("loses it", color="#555555", marker="o", ls="", mfc="white"),
+        handle(
+            "loses it, with failures as misses", color="#555555", marker="o", ls="", mfc="white"
+        ),
     ]
     size = (1.15, max(0.4, 0.135 * len(names)))
     sheet = Sheet(1, len(groups), size, (0.2, 0), left, top=0.42, bottom=0.58, legend=legend)

@@ -23,7 +23,7 @@ from dmlsweep.report.figures.style import (
     wrap,
 )
 from dmlsweep.report.measures import RATES, Z95, mcse_of, wilson
-from dmlsweep.report.scenarios import numeric, value_text
+from dmlsweep.report.scenarios import describe, numeric, value_text
 from dmlsweep.report.selection import Selection
 
 # More lines than TOGETHER are split over panels of GROUP, side by side and on one scale.
@@ -92,8 +92,11 @@ def draw(
         return Curve(display(name, line.label), look._replace(marker="") if level else look, rows)
 
     panels = [Panel(at, [curve(name, at) for name in group]) for at in places for group in split]
-    level = selection.results.level
-    return lines(panels, len(split), against, values, headings, level, for_report, one_scale)
+    level, ticks = selection.results.level, values
+    # An axis of names has no label, and a group "1" or a bare "True" does not explain itself.
+    if not numeric(values) and any(isinstance(v, bool) or not str(v)[:1].isalpha() for v in values):
+        ticks = [describe({against: value}) for value in values]
+    return lines(panels, len(split), against, ticks, headings, level, for_report, one_scale)
 
 
 def lines(
