@@ -12,7 +12,7 @@ from scipy import stats
 
 from dmlsweep.cli import main
 from dmlsweep.errors import InputError
-from dmlsweep.sweep import audit, file_format, worker
+from dmlsweep.sweep import audit, clean, file_format, worker
 from dmlsweep.sweep.plan import Plan
 
 WRITTEN_BY_0_1_0 = Path(__file__).with_name("format_1")
@@ -58,6 +58,7 @@ def test_only_cells_that_would_differ_are_computed_again(old):
         assert row["ci_upper"] - row["estimate"] == pytest.approx(law.ppf(0.975) * row["se"])
     after = old.stored_bytes()
     assert all(after[path] == before[path] for path in before if path.suffix == ".parquet")
+    assert ["0.1.0" in each.reason for each in clean.unused(old.study())] == [True] * len(AGAIN)
 
 
 def test_a_job_that_the_old_release_planned_adds_nothing(old):

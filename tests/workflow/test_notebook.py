@@ -73,8 +73,9 @@ def test_mistakes_are_named(results, tmp_path):
         dmlsweep.run(results.folder.parents[1] / "study.yaml", sed=1)
 
 
-def test_a_damaged_table_is_refused(results, tmp_path):
-    table = shutil.copytree(results.folder, tmp_path / "copy") / "replications.parquet"
+@pytest.mark.parametrize("name", ["replications.parquet", "summary.parquet"])
+def test_a_damaged_table_is_refused(results, tmp_path, name):
+    table = shutil.copytree(results.folder, tmp_path / "copy") / name
     content = bytearray(table.read_bytes())
     content[len(content) // 3] ^= 1
     table.write_bytes(content)

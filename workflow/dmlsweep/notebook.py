@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from dmlsweep import plugins, report
+from dmlsweep import report
 from dmlsweep.core.data import Data
 from dmlsweep.errors import InputError, unknown
 from dmlsweep.pipeline import launch
@@ -45,7 +45,8 @@ class Results:
         if not path.is_file():
             raise InputError(f"{path} does not exist; {_COLLECT_FIRST}")
         content = path.read_bytes()
-        if self.study.get("checksums", {}).get(path.name) not in (None, zlib.crc32(content)):
+        differs = self.study.get("checksums", {}).get(path.name) not in (None, zlib.crc32(content))
+        if differs or (name == "summary" and report.summary_is_damaged(self.folder)):
             raise InputError(f"{path} is damaged, or is being written; {_COLLECT_FIRST}")
         return pd.read_parquet(io.BytesIO(content))
 
@@ -78,8 +79,7 @@ class Results:
         try:
             return failures.redraw(self.folder.parent, cell["folder"], int(replication))
         finally:
-            # The caller's later calls get the plug-ins as they are now, and its own random numbers.
-            plugins.pin({})
+            # The caller's later calls get its own random numbers.
             np.random.set_state(states[0])  # noqa: NPY002
             random.setstate(states[1])
 

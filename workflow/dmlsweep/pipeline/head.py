@@ -205,7 +205,7 @@ class Head:
         return {str(job.output) for job in self.plan.jobs if job.output.exists()}
 
     def _force_what_is_outdated(self) -> None:
-        if not self.plan.tables_are_current:
+        if not self.plan.tables_are_current or report.summary_is_damaged(self.folder):
             graph = self._workflow.dag_settings
             graph.forcerun = {*graph.forcerun, *self._damaged(), "tables"}
 

@@ -5,12 +5,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from dmlsweep.report.files import discard, is_current, stamp
+from dmlsweep.report.files import discard, is_current, stamp, summary_is_damaged
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["discard", "figure", "is_current", "table", "write_report", "write_summary"]
+__all__ = [
+    "discard",
+    "figure",
+    "is_current",
+    "summary_is_damaged",
+    "table",
+    "write_report",
+    "write_summary",
+]
 
 
 class Loaded(Protocol):

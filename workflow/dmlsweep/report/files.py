@@ -16,8 +16,9 @@ from dmlsweep.errors import InputError
 REVISION = 2
 SOURCES = ("study.json", "replications.parquet", "weights.parquet")
 PAGE = "report.html"
+SUMMARY = "summary.parquet"
 FOLDERS = ("figures", "tables")
-# In each of those folders: a line for each file that we wrote, with its name and its checksum.
+# In those folders and beside the summary: a line for each file of ours, with its checksum.
 _RECORD = ".generated"
 # The page's stamp lies within this many bytes of its start.
 _HEAD = 1000
@@ -47,6 +48,18 @@ def is_current(folder: str | Path) -> bool:
     return all((folder / name).is_file() for name in SOURCES) and stamp(folder).encode() in head
 
 
+def write_summary(folder: Path, content: bytes) -> None:
+    _write(folder, {SUMMARY: content})
+
+
+def summary_is_damaged(folder: Path) -> bool:
+    """Release 0.1.0 recorded no checksum of it."""
+    recorded = _recorded(folder).get(SUMMARY)
+    return (
+        bool(recorded) and (folder / SUMMARY).is_file() and recorded != _checksum(folder / SUMMARY)
+    )
+
+
 def discard(folder: str | Path) -> None:
     """Remove the page, and those files in figures/ and tables/ that are as we wrote them."""
     (Path(folder) / PAGE).unlink(missing_ok=True)
@@ -61,6 +74,10 @@ def publish(folder: Path, contents: Mapping[str, bytes]) -> None:
         if path.exists() or path.is_symlink():
             names = (path.with_stem(f"{path.stem}.kept-{i}") for i in itertools.count(1))
             path.rename(next(name for name in names if not name.exists()))
+    _write(folder, contents)
+
+
+def _write(folder: Path, contents: Mapping[str, bytes]) -> None:
     # The record comes first, so that an interruption leaves no file of ours unlisted.
     lines = [f"{name} {_digest(content)}\n" for name, content in contents.items()]
     for name, content in {_RECORD: "".join(lines).encode(), **contents}.items():

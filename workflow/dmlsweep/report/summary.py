@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from dmlsweep.core.output import of_one_type, replacing
+from dmlsweep.report import files
 from dmlsweep.report.collected import EXTRA, Results
 from dmlsweep.report.keys import KEYS
 from dmlsweep.report.measures import mcse_of, summarise
@@ -31,8 +32,7 @@ def write(results: Results, folder: Path) -> None:
     parts = [both[["scenario", "design"]], parameters, both[["estimator"]], options, keys, measures]
     table = pd.concat([*parts, pd.DataFrame(extras)], axis=1)
     table.attrs = {"format": FORMAT, "partial": results.study["partial"], "level": results.level}
-    with replacing(folder / "summary.parquet") as path:
-        table.to_parquet(path, index=False)
+    files.write_summary(folder, table.to_parquet(index=False))
     with replacing(folder / "summary.csv") as path:
         path.write_bytes(as_csv(table))
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -30,13 +31,15 @@ def _short(name: str) -> str:
     return plugins.split(name)[1] if plugins.is_reference(name) else name
 
 
-def _in_effect(kind: str, settings: dict[str, Any]) -> dict[str, Any]:
-    """Drop a built-in's settings that are off, so that a release can add one and keep its cells."""
-    if plugins.is_reference(kind):
-        return settings
+def switched_on(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the settings that are off, so that a release can add one and keep its cells."""
     return {
         key: value for key, value in settings.items() if value is not None and value is not False
     }
+
+
+def _in_effect(kind: str, settings: dict[str, Any]) -> dict[str, Any]:
+    return settings if plugins.is_reference(kind) else switched_on(settings)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from dmlsweep.errors import InputError
 from dmlsweep.sweep import guard
-from dmlsweep.sweep.cell import digest
+from dmlsweep.sweep.cell import digest, switched_on
 from dmlsweep.sweep.file_format import read_record, write_record
 from dmlsweep.sweep.scaffold import RUN_FILE
 from dmlsweep.sweep.store import read_json
@@ -40,11 +40,9 @@ def record_use(study: Study) -> None:
 def unused(study: Study) -> list[Unused]:
     """What no study needs, of the results that `study` is stored in."""
     cells = study.results / "cells"
-    used = {
-        entry.cell.folder: entry.cell.identity
-        for each in (study, *_studies_here(study.results))
-        for entry in each.entries
-    }
+    current = [e.cell for each in (study, *_studies_here(study.results)) for e in each.entries]
+    used = {cell.folder: cell.identity for cell in current}
+    replaced = {cell.replaces: "its rows of release 0.1.0 could not be kept" for cell in current}
     recorded = set(_recorded(study.results))
     for folder in recorded - used.keys():
         used[folder] = read_record(cells / folder / "cell.json") or {}
@@ -52,7 +50,7 @@ def unused(study: Study) -> list[Unused]:
     for identity in filter(None, used.values()):
         rivals[_scenario(identity)].append(identity)
     found = [
-        Unused(path, _size(path), _reason(read_record(path / "cell.json"), rivals))
+        Unused(path, _size(path), replaced.get(path.name) or _reason(path, rivals))
         for path in sorted(cells.glob("*"))
         if _CELL_NAME.fullmatch(path.name) and path.name not in used and not path.is_symlink()
     ]
@@ -111,17 +109,12 @@ def _size(path: Path) -> int:
 
 
 def _scenario(cell: Identity) -> str:
-    return digest([cell["design"], _set(cell["parameters"])])
+    return digest([cell["design"], switched_on(cell["parameters"])])
 
 
-def _set(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A release may add a setting that is off."""
-    return {key: v for key, v in settings.items() if v is not None and v is not False}
-
-
-def _reason(cell: Identity | None, rivals: Mapping[str, list[Identity]]) -> str:
+def _reason(folder: Path, rivals: Mapping[str, list[Identity]]) -> str:
     """How the cell differs from the nearest one in use."""
-    if not cell:
+    if not (cell := read_record(folder / "cell.json")):
         return "no study names it"
     if _scenario(cell) not in rivals:
         return "no study has this scenario"
@@ -134,7 +127,7 @@ def _reason(cell: Identity | None, rivals: Mapping[str, list[Identity]]) -> str:
 
 def _differences(cell: Identity, other: Identity) -> list[str]:
     def changed(part: str) -> list[str]:
-        own, others = _set(cell[part]), _set(other[part])
+        own, others = switched_on(cell[part]), switched_on(other[part])
         return sorted(key for key in {*own, *others} if own.get(key) != others.get(key))
 
     found = [f"its seed was {cell['seed']}"] if cell["seed"] != other["seed"] else []
