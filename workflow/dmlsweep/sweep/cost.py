@@ -48,7 +48,7 @@ def _seconds(work: str, n: float, p: float) -> float:
 BASE_MB = 900
 BYTES_PER_VALUE = 24
 # For what does not grow with the columns: folds, predictions, and the terms of a search.
-BYTES_PER_ROW = 4000
+BYTES_PER_ROW = 2000
 
 START_UP_SECONDS = 1.0
 # Room for compiling the kernels on a cold cache, and for slower nodes than the model's.
