@@ -155,6 +155,7 @@ def install(project, tmp_path, monkeypatch):
 
         def fit(data, rng):
             extras = {"steps": scaling.STEPS, "clock": time.monotonic() * os.path.exists("timed")}
+            extras["seconds"] = scaling.FACTOR - 1
             return Estimate(scaling.FACTOR * probe.fit(data, rng).estimate, 1, extras=extras)
     """)
 

@@ -1,6 +1,7 @@
 """Replays a few stored replications, to see whether today's code and packages still give them."""
 
 import math
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -22,6 +23,8 @@ _COMPARED = (
     *("theta", "estimate", "se", "degrees_of_freedom"),
     *("ci_lower", "ci_upper", "gap_lower", "gap_upper"),
 )
+# R's clock is so coarse that two replays may well agree on such an extra.
+_TIMING = re.compile(r"time|second|secs|elapsed", re.IGNORECASE)
 
 
 class Replayed(NamedTuple):
@@ -81,11 +84,8 @@ def replay(cell: Cell, store: CellStore, stored: Rows, budget: Budget) -> Replay
         if outcome.seen:
             seen = outcome.seen._replace(inputs=seen.inputs | outcome.seen.inputs)
         errors += [outcome.rows[0]["error"]] if outcome.failed else []
-        index = outcome.replication
-        if not difference and (
-            found := _difference(expected[index], outcome.rows, index, computed)
-        ):
-            difference = f"replication {index} {found}"
+        if not difference and (found := _difference(expected, outcome, computed)):
+            difference = f"replication {outcome.replication} {found}"
     return Replayed(difference, errors, seen)
 
 
@@ -126,23 +126,22 @@ def _replayable(rows: Rows) -> list[int]:
 
 
 def _difference(
-    stored: Sequence[Row],
-    fresh: Sequence[Row],
-    index: int,
+    expected: Mapping[int, Sequence[Row]],
+    outcome: runner.Outcome,
     computed: Callable[[Sequence[int]], list[runner.Outcome]],
 ) -> str | None:
-    if fresh[0]["status"] == "failed":
+    stored, fresh = expected[outcome.replication], outcome.rows
+    if outcome.failed:
         return f"now fails with {fresh[0]['error']}"
     if set(map(_key, stored)) != set(map(_key, fresh)):
         return "now gives other estimates than were stored"
     before, after = _values(stored), _values(fresh)
-    # An extra that only one of them has mixes nothing.
     moved = [
-        place for place in before if not _close(before[place], after.get(place, before[place]))
+        place for place in before if place in after and not _close(before[place], after[place])
     ]
     if moved and not any(name in _COMPARED for _, name in moved):
-        # An extra such as a timing differs from run to run under the same versions, too.
-        again = _values(computed([index])[0].rows)
+        # Some extras differ from run to run under the same versions, too.
+        again = _values(computed([outcome.replication])[0].rows)
         moved = [place for place in moved if again.get(place) == after[place]]
     if not moved:
         return None
@@ -154,10 +153,11 @@ def _key(row: Row) -> Key:
 
 
 def _values(rows: Iterable[Row]) -> dict[tuple[Key, str], float | None]:
-    values = {}
+    values: dict[tuple[Key, str], float | None] = {}
     for row in rows:
         extras = {f"extra {each['name']}": each["value"] for each in row.get("extras") or ()}
-        named = {name: row.get(name) for name in _COMPARED} | extras
+        named = {name: row.get(name) for name in _COMPARED}
+        named |= {name: value for name, value in extras.items() if not _TIMING.search(name)}
         values |= {(_key(row), name): value for name, value in named.items()}
     return values
 
