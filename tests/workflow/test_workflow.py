@@ -82,11 +82,14 @@ def test_a_typed_flag_wins(project, typed):
             "onstart:\n"
             "    print(type(workflow.scheduler._scheduler).__module__)\n"
             "    print(len(workflow.dag_settings.rerun_triggers), 'triggers')\n"
+            "    print('rate limit', workflow.scheduler.job_rate_limiter is not None)\n"
             "    raise SystemExit\n"
         )
     flags = ["--scheduler", "ilp", "--rerun-triggers", "mtime", "code"] * typed
+    flags += ["--max-jobs-per-timespan", "100/1s"] * typed
     output = project.start_tables(*flags).finish()
     assert ("scheduling.milp\n2 triggers" if typed else "scheduling.greedy\n1 triggers") in output
+    assert f"rate limit {typed}" in output
 
 
 def test_a_second_study_reuses_the_first_and_the_tables_follow_the_study(project):

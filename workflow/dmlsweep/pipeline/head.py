@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from dmlsweep.pipeline.slurm_executor import Shortages
 
 _SCENARIOS_NAMED = 5
+_DEFAULT_JOB_RATE = (100, 1)
 
 
 @contextmanager
@@ -117,6 +118,13 @@ class Head:
         if arguments["scheduler_plugin"].name == "ilp" and not _typed("--scheduler"):
             arguments["scheduler_plugin"] = SchedulerPluginRegistry().get_plugin("greedy")
             arguments["scheduler_settings"] = arguments["greedy_scheduler_settings"]
+        # Under a rate limit, each finished job leaves a timer that wakes the scheduler every
+        # second for good, and a long sweep's head ends up busy. The default limit is never met.
+        scheduling = self._workflow.scheduling_settings
+        rate = scheduling.max_jobs_per_timespan
+        usual = rate is not None and (rate.max_jobs, rate.timespan) == _DEFAULT_JOB_RATE
+        if usual and not _typed("--max-jobs-per-timespan"):
+            scheduling.max_jobs_per_timespan = None
 
     def _use_slurm(self, arguments: dict[str, Any]) -> None:
         from dmlsweep.pipeline.slurm_executor import Executor
