@@ -13,7 +13,8 @@ import dmlsweep
 from dmlsweep import Data
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import views
-from dmlsweep.estimators.search.terms import confounding_terms
+from dmlsweep.estimators.search.choice import chosen
+from dmlsweep.estimators.search.terms import find
 
 SHARED = Path(__file__).parents[3] / "shared"
 FORMS = {
@@ -39,7 +40,8 @@ def confounded(form, seed=0, n=600, p=60):
 
 def terms_of(data):
     view = views.of_controls(data)
-    return confounding_terms(data, view.for_outcome, view).basis
+    found = find(data, view.for_outcome, view)
+    return chosen(data, found.base, [found.of_the_outcome, found.of_either]).span.basis
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -303,3 +305,13 @@ def test_an_instrument_that_everyone_obeys_is_the_treatment():
     data, _ = confounded(FORMS["square"], p=8)
     fit, expected = dmlsweep.estimate(replace(data, instruments=data.d)), dmlsweep.estimate(data)
     assert fit.estimate == pytest.approx(expected.estimate, abs=expected.se / 2)
+
+
+def test_confounding_does_not_make_a_useless_instrument_look_strong():
+    strengths = []
+    for seed in range(20):
+        data, common = confounded(lambda x: np.abs(x[:, 1]) / 2 + np.tanh(x[:, 0]), seed, p=8)
+        z = 0.7 * common + np.random.default_rng([1, seed]).standard_normal(data.n)
+        strengths.append(dmlsweep.estimate(replace(data, instruments=z)).extras["first_stage_f"])
+    # An F of one degree of freedom has a mean of 1, and the mean of twenty an SD of 0.32.
+    assert np.mean(strengths) < 2

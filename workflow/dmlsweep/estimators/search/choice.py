@@ -5,6 +5,8 @@ rebuilds the treatment, it leaves the effect to a handful of rows.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -66,26 +68,46 @@ def chosen(data: Data, base: Span, additions: Iterable[np.ndarray]) -> Choice:
     for lines in filter(len, additions):
         try:
             larger = _fitted(data, base, lines)
+            pays = _pays_somewhere(best, larger, data)
         except InfeasibleError:
             continue
-        best = larger if _pays(best, larger, data) else best._replace(rejected=larger.effects)
+        best = larger if pays else best._replace(rejected=larger.effects)
         del larger
     return best
 
 
 def _fitted(data: Data, base: Span, added: np.ndarray) -> Choice:
     span = beside(base, added)
-    lines = treatments = contrasts.treatments(data)
+    lines = contrasts.treatments(data)
     if data.groups is not None:
         # A group's own effect gives it its own multiple of what predicts the treatment.
         if data.instruments is not None:
             lines = np.vstack([lines, data.instruments.T])
         predicted = lines - span.unscaled(span.residual(lines))
         span = span.extended(contrasts.by_group(predicted, data).T)
+    return _beside(data, span, added)
+
+
+def _beside(data: Data, span: Span, added: np.ndarray) -> Choice:
     effects = theta_effects(data, span)
     slopes = np.array([effect.estimate for effect in effects if effect.key.group is None])
-    errors = span.residual(data.y - slopes @ treatments)
+    errors = span.residual(data.y - slopes @ contrasts.treatments(data))
     return Choice(span, added, effects, errors @ errors / max(data.n - span.rank - len(slopes), 1))
+
+
+def _pays_somewhere(smaller: Choice, larger: Choice, data: Data) -> bool:
+    """With instruments, their own effects on Y and on D are judged, not the ratio of those.
+
+    Confounding makes a useless instrument look strong, and so the leaner fit's ratio precise.
+    """
+    if data.instruments is None:
+        return _pays(smaller, larger, data)
+    for z, response in product(data.instruments.T, (data.y, data.d)):
+        form = replace(data, y=response, d=z, instruments=None, groups=None)
+        lean, full = (_beside(form, each.span, each.lines) for each in (smaller, larger))
+        if _pays(lean, full, form):
+            return True
+    return False
 
 
 def _pays(smaller: Choice, larger: Choice, data: Data) -> bool:

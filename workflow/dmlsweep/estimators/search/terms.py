@@ -11,7 +11,7 @@ from dmlsweep.core.linear_algebra import correlations
 from dmlsweep.core.span import Span
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import contrasts
-from dmlsweep.estimators.search.choice import HARMLESS, chosen
+from dmlsweep.estimators.search.choice import HARMLESS
 from dmlsweep.estimators.search.components import components
 from dmlsweep.estimators.search.equations import Equations, Term, beside, matrix
 from dmlsweep.estimators.search.linear import Columns
@@ -37,12 +37,6 @@ class Found(NamedTuple):
     # Lines of values: those that the outcome needs, and all that either equation revealed.
     of_the_outcome: np.ndarray
     of_either: np.ndarray
-
-
-def confounding_terms(data: Data, controls: Controls, view: View) -> Span:
-    """The terms that are worth their cost, with any fixed effects."""
-    found = find(data, controls, view)
-    return chosen(data, found.base, [found.of_the_outcome, found.of_either]).span
 
 
 def find(data: Data, controls: Controls, view: View) -> Found:
