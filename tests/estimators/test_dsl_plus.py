@@ -315,3 +315,18 @@ def test_confounding_does_not_make_a_useless_instrument_look_strong():
         strengths.append(dmlsweep.estimate(replace(data, instruments=z)).extras["first_stage_f"])
     # An F of one degree of freedom has a mean of 1, and the mean of twenty an SD of 0.32.
     assert np.mean(strengths) < 2
+
+
+def test_terms_for_one_arm_do_not_rebuild_another():
+    for seed in range(8):
+        data, common = confounded(FORMS["square"], seed, p=8)
+        rng = np.random.default_rng([1, seed])
+        arm = np.argmax(np.outer(common, [0, 0.5, -0.5]) + rng.gumbel(size=(data.n, 3)), axis=1)
+        y = np.choose(arm, [0, 1, -0.5]) + common + rng.standard_normal(data.n)
+        # Rows with the same controls must get the same terms, whatever their arms.
+        twins = Data(
+            np.r_[y, y[:50]], np.r_[arm, (arm[:50] + 1) % 3], data.x[np.r_[:600, :50]], baseline=0
+        )
+        view = views.of_controls(twins)
+        terms = find(twins, view.for_outcome, view).of_either
+        np.testing.assert_allclose(terms[:, :50], terms[:, 600:], atol=1e-3)

@@ -42,8 +42,8 @@ class Found(NamedTuple):
 def find(data: Data, controls: Controls, view: View) -> Found:
     columns, linear, dense = Columns(data, controls, view), set[int](), False
     needed, revealed = [], []
-    for equations, others in _pairs(data):
-        search, terms = _searched(data, equations, columns, Screen(controls), others)
+    for equations in _pairs(data, view.fixed):
+        search, terms = _searched(data, equations, columns, Screen(controls))
         dense |= not search.with_columns
         plain = [term for term in terms if term.linear]
         anchors = [term.columns[0] for term in search.anchors + plain]
@@ -69,33 +69,38 @@ def _distinct(blocks: list[np.ndarray]) -> np.ndarray:
     return np.reshape(list(lines.values()), (-1, blocks[0].shape[1]))
 
 
-def _pairs(data: Data) -> Iterator[tuple[Equations, np.ndarray]]:
-    """Each effect that must be unconfounded, and the other arms that it is estimated beside."""
+def _pairs(data: Data, fixed: Span) -> Iterator[Equations]:
+    """Each effect that must be unconfounded."""
     if data.instruments is not None:
         for z in data.instruments.T:
             for response in (data.y, data.d):
-                yield Equations(response, z, data.clusters), np.empty((0, data.n))
-        return
-    arms = contrasts.treatments(data)
-    for place, arm in enumerate(arms):
-        yield Equations(data.y, arm, data.clusters), np.delete(arms, place, axis=0)
+                yield Equations(response, z, data.clusters)
+    elif data.arms is None:
+        yield Equations(data.y, data.d, data.clusters)
+    else:
+        # The other arms leave the outcome by rough slopes. As regressors they would enter the
+        # fits whose curves are searched, and those curves would rebuild the arms.
+        arms = contrasts.treatments(data)
+        slopes = np.linalg.lstsq(fixed.residual(arms).T, fixed.residual(data.y))[0]
+        for arm, slope in zip(arms, slopes, strict=True):
+            yield Equations(data.y - slopes @ arms + slope * arm, arm, data.clusters)
 
 
 def _searched(
-    data: Data, equations: Equations, columns: Columns, screen: Screen, others: np.ndarray
+    data: Data, equations: Equations, columns: Columns, screen: Screen
 ) -> tuple[Search, list[Term]]:
     """Beside the lasso's columns, or beside all if the rest matters."""
     controls = columns.controls
     anchors = [Term(controls.columns[j], (j,), linear=True) for j in columns.selected(equations)]
-    few = beside(columns.fixed, np.vstack([others, matrix(anchors, data.n)]))
+    few = beside(columns.fixed, matrix(anchors, data.n))
     search = Search(equations, screen, columns.fixed, few, anchors, with_columns=True)
-    if not (columns.all_are_free or columns.rest_matters(equations, few, others)):
+    if not (columns.all_are_free or columns.rest_matters(equations, few, matrix([], data.n))):
         terms = _terms(data, search)
         # With the shapes out of the errors, weak columns are easier to see.
-        lines = np.vstack([others, matrix([term for term in terms if not term.linear], data.n)])
-        if len(lines) == len(others) or not columns.rest_matters(equations, few, lines):
+        lines = matrix([term for term in terms if not term.linear], data.n)
+        if not len(lines) or not columns.rest_matters(equations, few, lines):
             return search, terms
-    search = replace(search, base=beside(columns.every, others), with_columns=False)
+    search = replace(search, base=columns.every, with_columns=False)
     return search, _terms(data, search)
 
 
