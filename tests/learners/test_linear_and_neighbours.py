@@ -9,7 +9,7 @@ import dmlsweep
 from dmlsweep.learners import ridge
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.glm import glm
-from dmlsweep.learners.knn import knn
+from dmlsweep.learners.knn import _mean_of_closest, knn
 from dmlsweep.learners.linear_space import LinearSpace
 from dmlsweep.learners.task import Batch
 
@@ -96,3 +96,38 @@ def test_knn_finds_the_nearest_of_many_rows_even_among_ties(make_batch, levels):
     expected = KNeighborsRegressor(10).fit(x[:2000], y[:2000]).predict(x[2000:])
     ours = knn(make_batch(x, y, 2000, settings="published"))[0].test
     assert np.isclose(ours, expected).mean() > 0.95
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_knn_takes_the_first_of_rows_that_tie(seed):
+    rng = np.random.default_rng(seed)
+    rows, levels = rng.choice([3, 17, 64, 65, 900]), rng.choice([2, 40, 10**6])
+    k, distances = min(rng.choice([1, 10, 30]), rows), rng.integers(0, levels, (20, rows))
+    target, weights = rng.normal(size=rows), rng.uniform(1, 2, rows)
+    nearest = np.argsort(distances, kind="stable")[:, :k]
+    products, norms = -distances.astype(np.float32), np.zeros(rows, np.float32)
+    np.testing.assert_allclose(
+        _mean_of_closest(products, norms, target, weights, k),
+        np.average(target[nearest], weights=weights[nearest], axis=1),
+    )
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_fit_to_few_of_the_rows_forms_no_products_of_all(make_batch, sample, weighted):
+    """A rare arm of a long table would otherwise need memory in the square of the table's rows."""
+    x, y = sample(400, 700)
+    rows, others = np.arange(0, 400, 4), np.arange(1, 400, 4)
+    weights = np.random.default_rng(0).uniform(0.5, 1.5, 400) if weighted else None
+    controls = make_batch(x, y, 100).controls
+    space = LinearSpace(controls, rows, weights)
+    (ours,) = ridge.predictions(space, y[rows], np.array([300.0]), others)
+    expected = Ridge(300).fit(x[rows], y[rows], space.weights).predict(x[others])
+    np.testing.assert_allclose(ours, expected, atol=2e-3)
+    assert "row_products" not in vars(controls)
+
+
+def test_controls_hold_each_column_once():
+    x = np.random.default_rng(0).normal(size=(50, 200))
+    correlations = np.abs(np.corrcoef(Controls.standardised(x).columns, x.T)[:200, 200:])
+    assert sorted(correlations.argmax(axis=1)) == list(range(200))
+    np.testing.assert_allclose(correlations.max(axis=1), 1, atol=1e-6)

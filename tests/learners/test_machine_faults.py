@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from numba.core.errors import TypingError
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.model_selection import GridSearchCV
 from xgboost.core import XGBoostError
@@ -44,6 +45,7 @@ def wrapped():
         (Failing(lambda: RuntimeError("can't start new thread")), MemoryError),
         (Failing(lambda: ExceptionGroup("fits", [KeyError(), MemoryError()])), MemoryError),
         (Failing(lambda: ImportError("no module named optuna")), ImportError),
+        (Failing(lambda: TypingError("a kernel does not compile")), TypingError),
         (GridSearchCV(Failing(MemoryError), {"setting": [1]}), MemoryError),
         (GridSearchCV(Failing(full_quota), {"setting": [1]}), OSError),
     ],

@@ -39,7 +39,7 @@ class Heterogeneous(Design):
     weighted: bool = False
 
     def shape(self) -> Shape:
-        return Shape(self.n, self.p, True)
+        return Shape(self.n, self.p, True, arms=self.arms)
 
     def draw(self, rng: np.random.Generator) -> Data:
         n, clusters = self.n, cluster_labels(self.n, self.cluster_size)

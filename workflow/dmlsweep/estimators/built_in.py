@@ -22,9 +22,9 @@ from dmlsweep.estimators.options import CommonOptions, CrossFitOptions, fewest_r
 SHARED_REVISIONS = {
     "least-squares": 1,
     "selection": 1,
-    "cv-penalty": 2,
+    "cv-penalty": 3,
     "cross-fitting": 1,
-    "search": 2,
+    "search": 3,
     "expand": 1,
     "average-effects": 1,
     "plus-average-effects": 1,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dmlsweep.learners import lanes
 from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.controls import Controls
 
@@ -33,15 +34,20 @@ def encode(
 
 @kernel
 def _encode_block(values: np.ndarray, ordered: np.ndarray, block: np.ndarray) -> None:
-    edges = np.empty(LEVELS, np.float32)
+    """A search in two steps: among every sixteenth edge, and then among the sixteen from there."""
+    edges, sixteenths = np.empty(LEVELS, np.float32), np.empty(lanes.WIDTH, np.float32)
+    last = lanes.WIDTH - 1
     for column in range(len(values)):
         _fill_edges(ordered[column], edges)
+        for k in range(lanes.WIDTH):
+            sixteenths[k] = edges[k * lanes.WIDTH]
+        coarse = lanes.load(sixteenths, 0)
         for row, value in enumerate(values[column]):
-            code = np.uint64(0)
-            for bit in range(7, -1, -1):
-                step = np.uint64(1 << bit)
-                code += step * np.uint64(value > edges[code + step])
-            block[row, column] = code
+            wanted = lanes.splat(value)
+            first = lanes.WIDTH * (last - lanes.count_at_most(wanted, coarse))
+            block[row, column] = (
+                first + last - lanes.count_at_most(wanted, lanes.load(edges, first))
+            )
 
 
 @kernel

@@ -80,8 +80,7 @@ def _gather(codes: np.ndarray, count: int, width: int, work: Workspace) -> None:
         low = high = lanes.load_bytes(tile, first)
         for i in range(count):
             values = lanes.load_bytes(tile, i * stride + first)
-            low = lanes.if_at_most(low, values, low, values)
-            high = lanes.if_at_most(high, values, values, high)
+            low, high = lanes.lower(low, values), lanes.higher(high, values)
         lanes.store(work.scratch, 0, low)
         lanes.store(work.scratch, lanes.WIDTH, high - low)
         for lane in range(min(lanes.WIDTH, width - first)):

@@ -56,10 +56,7 @@ class Controls:
             np.multiply(block.T, factor[:, None], out=columns[places], casting="same_kind")
         if not kept:
             return cls(np.zeros((1, n), np.float32))
-        order = rng.permutation(np.argsort(keys[:kept]))
-        # Some rows at a time, as a second copy would double the memory.
-        for rows in chunks(n, kept // 8 + 1):
-            columns[:kept, rows] = columns[order, rows]
+        _reorder(columns, rng.permutation(np.argsort(keys[:kept])))
         return cls(columns[:kept], x)
 
     @cached_property
@@ -82,6 +79,10 @@ class Controls:
         for line, rows, value in zip(matrix, row_sets, values, strict=True):
             line[rows] = value / len(rows)
         return matrix
+
+    def products(self, lines: np.ndarray) -> np.ndarray:
+        """Of each line with each column."""
+        return np.hstack([lines @ self.columns[part].T for part in chunks(self.p, self.n)])
 
     def shares(self, row_sets: Sequence[np.ndarray], weights: Weights = None) -> np.ndarray:
         """One line for each set, whose product with a column is the column's mean over the set."""
@@ -116,6 +117,19 @@ class Controls:
         taken = np.empty((len(chosen), len(rows)), np.float32) if out is None else out
         _take(self.columns, rows, chosen, scaling.mean, scaling.inverse_sd, taken)
         return taken
+
+
+@kernel
+def _reorder(lines: np.ndarray, order: np.ndarray) -> None:
+    """Put line `order[j]` at j, in place: a copy would double the memory."""
+    for j in range(len(order)):
+        place = j
+        while order[place] != j:
+            source, order[place] = order[place], place
+            for i in range(lines.shape[1]):
+                lines[place, i], lines[source, i] = lines[source, i], lines[place, i]
+            place = source
+        order[place] = place
 
 
 @kernel

@@ -116,7 +116,7 @@ def forest(batch: Batch) -> list[Prediction]:
         n, counts, chosen = len(task.train), task.counts(task.train), screened[task]
         width = len(chosen[-1])
         per_split = columns_per_split(batch.options.get("columns") or "third", width)
-        trees = batch.options.get("trees") or int(np.clip(300_000 // n, 40, 100))
+        trees = batch.options.get("trees") or int(np.clip(300_000 // n, 40, 80))
         grown = Forest(
             width, per_split, trees, 0, least_leaf=max(3, isqrt(round(counts.sum())) // 6)
         )

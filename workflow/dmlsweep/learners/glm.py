@@ -68,11 +68,15 @@ class _Solver:
         if self.iterates:
             diagonal = system.diagonal() + added
             found = _conjugate_gradients(
-                lambda v: system @ v + added * v, lambda v: v / diagonal, right_side, self.solution
+                lambda v: system @ v + added * v,
+                self.last_inverse or (lambda v: v / diagonal),
+                right_side,
+                self.solution,
             )
             if found is not None:
                 return found
-        return _inverse(system.copy(), added)(right_side)
+        self.last_inverse = _inverse(system.copy(), added)
+        return self.last_inverse(right_side)
 
     def _by_columns(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
         terms, right_side = self.space.own_terms, self.space.right_side(weights * target)
@@ -94,12 +98,9 @@ class _Solver:
         return self.last_inverse(right_side)
 
 
-def _solution(space: LinearSpace, target: np.ndarray, binary: bool) -> tuple[float, np.ndarray]:
-    """The offset, and what multiplies the space's terms."""
+def _logistic(space: LinearSpace, target: np.ndarray) -> tuple[float, np.ndarray]:
+    """The offset, and the solution."""
     solver = _Solver(space)
-    if not binary:
-        centre = mean(target, space.weights)
-        return centre, solver.solve(target - centre, np.ones(len(target)))
     offset, margin = log_odds(weighted(target, space.weights)), np.zeros(len(target))
     for _ in range(_MOST_NEWTON_STEPS):
         fitted = expit(offset + margin)
@@ -113,12 +114,19 @@ def _solution(space: LinearSpace, target: np.ndarray, binary: bool) -> tuple[flo
 
 
 def _predict(space: LinearSpace, tasks: list[Task], rows: np.ndarray) -> list[np.ndarray]:
-    terms, found = space.terms(rows), []
-    for task in tasks:
-        offset, solution = _solution(space, task.target[space.rows], task.binary)
-        margin = offset + (solution @ terms).astype(float)
-        found.append(expit(margin) if task.binary else margin)
-    return found
+    # Linear fits have the same weights, so a factor that one needed serves the next.
+    linear, ones = _Solver(space), np.ones(len(space.rows))
+
+    def solved(task: Task) -> tuple[float, np.ndarray]:
+        target = task.target[space.rows]
+        if task.binary:
+            return _logistic(space, target)
+        centre, linear.solution = mean(target, space.weights), np.zeros_like(linear.solution)
+        return centre, linear.solve(target - centre, ones)
+
+    offsets, solutions = zip(*map(solved, tasks), strict=True)
+    margins = np.array(offsets)[:, None] + space.fitted(np.array(solutions), rows)
+    return [expit(line) if t.binary else line for t, line in zip(tasks, margins, strict=True)]
 
 
 def glm(batch: Batch) -> list[Prediction]:

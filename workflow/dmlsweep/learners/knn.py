@@ -3,9 +3,11 @@
 from math import isqrt
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from dmlsweep.core.parallel import parallel_map
-from dmlsweep.learners.compiled import kernel
+from dmlsweep.learners import lanes
+from dmlsweep.learners.compiled import inner_kernel, kernel
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.screening import screen, strongest
 from dmlsweep.learners.task import Batch, Prediction, Task
@@ -17,6 +19,7 @@ _MOST_KNOWN_ROWS = 8000
 _QUERIES_AT_ONCE = 64
 # The known rows are dealt into this many groups, which is more than any number of neighbours.
 _GROUPS = 64
+_FAR = np.float32(np.inf)
 
 
 def _nearest_mean(
@@ -32,49 +35,80 @@ def _nearest_mean(
     return np.concatenate(means)
 
 
-@kernel
-def _distance_bound(distances: np.ndarray, k: int) -> float:
-    """Few rows but the k nearest lie within the distance at which k groups have a member."""
-    least = np.full(_GROUPS, np.inf, np.float32)
-    for first in range(0, len(distances), _GROUPS):
-        dealt = distances[first : first + _GROUPS]
-        for group in range(len(dealt)):
-            least[group] = dealt[group] if dealt[group] < least[group] else least[group]
-    bound = np.inf
-    for value in least:
-        within = np.int32(0)
-        for group in range(len(least)):
-            within = np.int32(within + (least[group] <= value))
-        bound = min(bound, float(value) if within >= k else np.inf)
+@inner_kernel
+def _distance_bound(distances: np.ndarray, count: int, k: int, least: np.ndarray) -> np.float32:
+    """Of `count` rows, few but the k nearest lie within the distance that k groups reach."""
+    far, zero, one = lanes.splat(_FAR), lanes.splat(np.float32(0)), lanes.splat(np.float32(1))
+    lanes.store(distances, count, far)
+    for group in range(0, _GROUPS, lanes.WIDTH):
+        low = far
+        for first in range(group, count, _GROUPS):
+            low = lanes.lower(low, lanes.load(distances, first))
+        lanes.store(least, group, low)
+    bounds, needed, groups = far, lanes.splat(np.float32(k)), min(count, _GROUPS)
+    for group in range(0, groups, lanes.WIDTH):
+        own, odd, even = lanes.load(least, group), zero, zero
+        for other in range(0, groups, 2):
+            even = even + lanes.if_at_most(lanes.splat(least[other]), own, one, zero)
+            odd = odd + lanes.if_at_most(lanes.splat(least[other + 1]), own, one, zero)
+        bounds = lanes.lower(bounds, lanes.if_at_most(needed, odd + even, own, far))
+    lanes.store(least, 0, bounds)
+    bound = _FAR
+    for lane in range(lanes.WIDTH):
+        bound = min(bound, least[lane])
     return bound
+
+
+@inner_kernel
+def _kth_least(distances: np.ndarray, k: int, least: np.ndarray) -> np.float32:
+    """By insertion, which costs little where many rows tie."""
+    for place in range(k):
+        least[place] = _FAR
+    for distance in distances:
+        if distance < least[k - 1]:
+            place = k - 1
+            while place and distance < least[place - 1]:
+                least[place], place = least[place - 1], place - 1
+            least[place] = distance
+    return least[k - 1]
 
 
 @kernel
 def _mean_of_closest(
     products: np.ndarray, half_norms: np.ndarray, target: np.ndarray, weights: np.ndarray, k: int
 ) -> np.ndarray:
-    means, distances = np.empty(len(products)), np.empty(k, np.float32)
-    closest, candidates = np.zeros(k, np.int64), np.empty(len(target), np.int64)
-    for query in range(len(products)):
-        line = products[query]
-        for row in range(len(line)):
-            line[row] = half_norms[row] - line[row]
-        bound, near_enough = _distance_bound(line, k), 0
-        for row in range(len(line)):
-            candidates[np.uint64(near_enough)] = row
-            near_enough += line[row] <= bound
-        distances[:] = np.inf
-        for candidate in range(near_enough):
-            row, place = candidates[candidate], k - 1
-            distance = line[row]
-            if distance < distances[place]:
-                while place and distance < distances[place - 1]:
-                    distances[place], closest[place] = distances[place - 1], closest[place - 1]
-                    place -= 1
-                distances[place], closest[place] = distance, row
-        total = weight = 0.0
-        for near in closest:
-            total, weight = total + weights[near] * target[near], weight + weights[near]
+    """Of rows that tie for the last place, the first count."""
+    n, means, least = len(target), np.empty(len(products)), np.empty(_GROUPS, np.float32)
+    distances, near = np.empty(n + lanes.WIDTH, np.float32), np.empty(n + lanes.WIDTH, np.float32)
+    rows = np.empty(n, np.uint64)
+    for query, line in enumerate(products):
+        for row in range(n):
+            distances[row] = half_norms[row] - line[row]
+        bound, count = lanes.splat(_distance_bound(distances, n, k, least)), 0
+        for first in range(0, n, 64):
+            bits = np.uint64(0)
+            for part in range(first, min(first + 64, n), lanes.WIDTH):
+                within = lanes.bits_at_most(lanes.load(distances, part), bound)
+                bits |= within << np.uint64(part - first)
+            while bits:
+                found = np.uint64(first) + trailing_zeros(bits)  # type: ignore[call-arg]
+                rows[count], near[count], count = found, distances[found], count + 1
+                bits &= bits - np.uint64(1)
+        # With one row in each group the bound is exact.
+        kth = _distance_bound(near, count, k, least)
+        if count > _GROUPS:
+            kth = _kth_least(near[:count], k, least)
+        ties, total, weight = k, 0.0, 0.0
+        for place in range(count):
+            ties -= near[place] < kth
+        for place in range(count):
+            is_tied = near[place] == kth
+            share = weights[rows[place]] * ((near[place] < kth) | (is_tied & (ties > 0)))
+            total, weight, ties = (
+                total + share * target[rows[place]],
+                weight + share,
+                ties - is_tied,
+            )
         means[query] = total / weight
     return means
 

@@ -118,6 +118,38 @@ def if_at_most(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -
     return builder.select(builder.fcmp_ordered("<=", left, right), then, otherwise)
 
 
+@operation()
+def lower(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+
+
+@operation()
+def higher(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _bits_at_most(builder: Any, left: Any, right: Any) -> Any:
+    bits = builder.bitcast(builder.fcmp_ordered("<=", left, right), ir.IntType(WIDTH))
+    return builder.zext(bits, ir.IntType(64))
+
+
+# Bit k is set if lane k of the left is at most that of the right.
+bits_at_most = operation(types.uint64)(_bits_at_most)
+
+
+@operation(types.int64)
+def count_at_most(builder: Any, left: Any, right: Any) -> Any:
+    return builder.ctpop(_bits_at_most(builder, left, right))
+
+
+@operation(types.int64)
+def either(builder: Any, condition: Any, then: Any, otherwise: Any) -> Any:
+    """One of two whole numbers, without the branch that LLVM would otherwise guess at."""
+    chosen = builder.select(condition, then, otherwise)
+    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return chosen
+
+
 def _define(python_operator: Any, instruction: str) -> None:
     apply = operation()(lambda builder, left, right: getattr(builder, instruction)(left, right))
 

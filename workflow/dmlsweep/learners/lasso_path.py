@@ -12,7 +12,15 @@ import numpy as np
 from dmlsweep.core.logistic import expit, log_odds
 from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.controls import Controls, Scaling
-from dmlsweep.learners.path_steps import PENALISED, RELAXED, Sample, evaluate, follow, starting_fit
+from dmlsweep.learners.path_steps import (
+    PENALISED,
+    RELAXED,
+    Fit,
+    Sample,
+    evaluate,
+    follow,
+    starting_fit,
+)
 from dmlsweep.learners.task import Task
 from dmlsweep.learners.weights import mean, variance, weighted
 from dmlsweep.learners.working_set import working_set
@@ -23,6 +31,8 @@ _STRIDE = 3
 # Up to this many multiplications for a Gram matrix of all columns, or this many sparse columns,
 # choosing among them would cost more than it saves.
 _CHEAP_PRODUCTS, _MOST_SPARSE_AT_ONCE = 1e7, 1000
+# A path on all columns keeps its terms and fits for its next steps, up to this many values.
+_MOST_KEPT = 500_000
 
 
 class Path:
@@ -53,6 +63,7 @@ class Path:
         self.residual = self.target - centre
         self.penalties = fractions * np.sqrt(self.variance)
         self.working = np.empty(0, np.int64)
+        self._resumable: tuple[Sample, Fit, Fit] | None = None
         # By variant, step and term: the intercept, then the working set.
         self.coefficients = np.zeros((1 + relax, len(fractions), 1))
         self.coefficients[:, :, 0] = (
@@ -103,6 +114,28 @@ class Path:
 
     def solve(self, end: int, largest_support: int) -> int:
         """Solve on the working set from `steps_done` on, and return the number of steps reached."""
+        sample, fit, relaxed = self._resumable or self._started()
+        steps = np.arange(end - 1, self.steps_done - 1, -1 if self.every_step else -_STRIDE)
+        last = follow(
+            sample,
+            fit,
+            relaxed,
+            self.penalties,
+            steps[::-1].copy(),
+            min(largest_support, int(0.8 * len(self.rows))),
+            self.every_step,
+            self.coefficients,
+        )
+        held = sample.terms.dense.size + sample.terms.entry_values.size + fit.model.gram.size
+        if len(self.working) < self.controls.p:
+            evaluate(sample, fit, np.zeros(len(fit.covered), bool))
+            self.residual = fit.residual
+        elif self.every_step and held <= _MOST_KEPT:
+            self._resumable = sample, fit, relaxed
+        return int(last) + 1
+
+    def _started(self) -> tuple[Sample, Fit, Fit]:
+        """The working set, with the penalised and the relaxed fit at the last step done."""
         n = len(self.rows)
         sample = Sample(
             working_set(self.controls, self.rows, self.working, self._term_scaling),
@@ -114,21 +147,7 @@ class Path:
         starts = self.coefficients[:, max(self.steps_done - 1, 0)]
         fit = starting_fit(sample, starts[PENALISED])
         relaxed = starting_fit(sample, starts[RELAXED], fit) if len(starts) > RELAXED else fit
-        steps = np.arange(end - 1, self.steps_done - 1, -1 if self.every_step else -_STRIDE)
-        last = follow(
-            sample,
-            fit,
-            relaxed,
-            self.penalties,
-            steps[::-1].copy(),
-            min(largest_support, int(0.8 * n)),
-            self.every_step,
-            self.coefficients,
-        )
-        if len(self.working) < self.controls.p:
-            evaluate(sample, fit, np.zeros(len(fit.covered), bool))
-            self.residual = fit.residual
-        return int(last) + 1
+        return sample, fit, relaxed
 
 
 def gradients(paths: Sequence[Path]) -> Iterator[np.ndarray]:
@@ -138,7 +157,7 @@ def gradients(paths: Sequence[Path]) -> Iterator[np.ndarray]:
         scores = [weighted(path.residual, path.weights) for path in sharing]
         residuals = controls.spread([path.rows for path in sharing], scores)
         for path, score, products in zip(
-            sharing, scores, residuals @ controls.columns.T, strict=True
+            sharing, scores, controls.products(residuals), strict=True
         ):
             centred = products - path.scaling.mean * np.float32(score.sum() / len(score))
             yield np.abs(centred) * path.scaling.inverse_sd
@@ -167,7 +186,7 @@ def advance(ends: dict[Path, int], largest_support: int) -> None:
             if path.gradient is not None and len(path.working) < path.controls.p:
                 violators = int((path.gradient > 1.001 * path.penalties[steps - 1]).sum())
             if violators:
-                path.admit(min(2 * violators, 4 * candidates) + largest_support // 2)
+                path.admit(min(2 * violators, candidates) + largest_support // 2)
                 again.append(path)
             else:
                 path.steps_done = steps

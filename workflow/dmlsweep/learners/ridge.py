@@ -38,7 +38,7 @@ def predictions(
     basis, images = _lanczos(space.system, right_side)
     values, vectors = np.linalg.eigh((basis @ images.T).astype(float))
     shrunk = (basis @ right_side) @ vectors / (np.maximum(values, 0) + penalties[:, None])
-    return centre + (shrunk @ vectors.T).astype(np.float32) @ basis @ space.terms(rows)
+    return centre + space.fitted((shrunk @ vectors.T).astype(np.float32) @ basis, rows)
 
 
 def ridge(batch: Batch) -> list[Prediction]:

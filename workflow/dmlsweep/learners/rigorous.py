@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dmlsweep.learners.compiled import summing_kernel
+from dmlsweep.learners.compiled import kernel, summing_kernel
 from dmlsweep.learners.lasso import cross_validated_penalty
 from dmlsweep.learners.lasso_solver import solve_lasso
 from dmlsweep.learners.task import Batch, Prediction, Task
@@ -196,9 +196,18 @@ def _mean_weighted_squares(columns: np.ndarray, weights: np.ndarray) -> np.ndarr
 def _without(columns: np.ndarray, axis: np.ndarray) -> np.ndarray:
     """The columns less their projections on a unit vector."""
     axis = axis.astype(columns.dtype)
-    remainder = np.outer(columns @ axis, -axis)
-    remainder += columns
+    remainder = np.empty(columns.shape, columns.dtype)
+    _subtract_multiples(columns, columns @ axis, axis, remainder)
     return remainder
+
+
+@kernel
+def _subtract_multiples(
+    columns: np.ndarray, multiples: np.ndarray, axis: np.ndarray, remainder: np.ndarray
+) -> None:
+    for j in range(len(columns)):
+        for i in range(len(axis)):
+            remainder[j, i] = columns[j, i] - multiples[j] * axis[i]
 
 
 def post_lasso(batch: Batch) -> list[Prediction]:

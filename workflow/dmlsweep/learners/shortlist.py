@@ -10,6 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 
 from dmlsweep.learners import lanes
 from dmlsweep.learners.binning import BLOCK, aligned_zeros
@@ -19,7 +20,8 @@ from dmlsweep.learners.split_search import Block, better
 # Codes, about evenly spaced in the log odds of their quantiles, as the best splits of noise are.
 _THRESHOLDS = np.array([15, 47, 99, 155, 207, 239])
 _TRIED = len(_THRESHOLDS)
-_AT_ONCE = 32
+# As many columns as fill a vector register. The tallies are the same for any number.
+_AT_ONCE = BLOCK if "+avx512bw" in cpu_target.target_context.codegen().magic_tuple()[2] else 32
 _TALLIES = _TRIED * _AT_ONCE
 # A run of rows is short enough that no sum of its rounded targets leaves a byte's range.
 _BYTE = 127

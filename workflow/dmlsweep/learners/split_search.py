@@ -39,7 +39,7 @@ class Block(NamedTuple):
 def better(best, side_sum, side_weight, total, least_product):  # type: ignore[no-untyped-def]
     product = side_weight * (total - side_weight)
     gain = lanes.if_at_most(least_product, product, side_sum * side_sum / product, best)
-    return lanes.if_at_most(best, gain, gain, best)
+    return lanes.higher(gain, best)
 
 
 @inner_kernel
@@ -122,10 +122,10 @@ def gains_by_comparison(
             for j in range(count):
                 value = lanes.load(scratch, j * lanes.WIDTH)
                 added, weight = lanes.splat(sums[j]), lanes.splat(weights[j])
-                sum_1 = lanes.if_at_most(value, first, sum_1 + added, sum_1)
-                weight_1 = lanes.if_at_most(value, first, weight_1 + weight, weight_1)
-                sum_2 = lanes.if_at_most(value, second, sum_2 + added, sum_2)
-                weight_2 = lanes.if_at_most(value, second, weight_2 + weight, weight_2)
+                sum_1 = sum_1 + lanes.if_at_most(value, first, added, zero)
+                weight_1 = weight_1 + lanes.if_at_most(value, first, weight, zero)
+                sum_2 = sum_2 + lanes.if_at_most(value, second, added, zero)
+                weight_2 = weight_2 + lanes.if_at_most(value, second, weight, zero)
             best = better(best, sum_1, weight_1, totals, least_product)
             best = better(best, sum_2, weight_2, totals, least_product)
         lanes.store(gains, column, best)
@@ -159,7 +159,7 @@ def best_threshold(
         code = np.uint64(block.codes[np.uint64(block.offset + block.starts[i])])
         histogram[code] += packed[i]
         occupied[code >> np.uint64(6)] |= np.uint64(1) << (code & np.uint64(63))
-    side, left, previous, threshold, best = 0, 0, 0, -1, -1.0
+    side, left, previous, around, best = 0, 0, 0, -1, -1
     for word in range(LEVELS // 64):
         bits, occupied[word] = occupied[word], 0
         while bits:
@@ -167,10 +167,13 @@ def best_threshold(
             bits &= bits - np.uint64(1)
             side_sum, side_weight = unpacked(side)
             side_sum -= mean * side_weight
-            if least <= side_weight <= total - least:
-                gain = side_sum * side_sum / (side_weight * (total - side_weight))
-                if gain > best:
-                    best, threshold, left = gain, (previous + level - 1) // 2, side
-            side += histogram[level]
-            previous, histogram[level] = level, 0
-    return threshold, left
+            # The bits of a gain, which is never negative, are in the order of the gains.
+            gain = np.float64(side_sum * side_sum / (side_weight * (total - side_weight)))
+            is_allowed = (least <= side_weight) & (side_weight <= total - least)
+            rank = lanes.either(is_allowed, gain.view(np.int64), -1)
+            around = lanes.either(rank > best, previous + level - 1, around)
+            left = lanes.either(rank > best, side, left)
+            best = lanes.either(rank > best, rank, best)
+            side += histogram[np.uint64(level)]
+            previous, histogram[np.uint64(level)] = level, 0
+    return around // 2, left

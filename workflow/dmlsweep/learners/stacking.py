@@ -4,12 +4,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core.errors import NumbaError
 
 from dmlsweep import learners
 from dmlsweep.core.parallel import one_library_thread
 from dmlsweep.errors import InputError
 from dmlsweep.learners.faults import machine_fault
 from dmlsweep.learners.task import Batch, Prediction, Task
+
+_NOT_THE_DATA = (InputError, ImportError, NumbaError)
 
 
 class Candidates(NamedTuple):
@@ -66,7 +69,7 @@ def run_library(batch: Batch) -> Candidates:
             if (fault := machine_fault(error)) is not None and fault is not error:
                 raise fault from error
             last_chance = place == len(batch.library) - 1 and not candidates.predictions
-            if last_chance or fault is error or isinstance(error, InputError | ImportError):
+            if last_chance or fault is error or isinstance(error, _NOT_THE_DATA):
                 raise
             candidates.failures.append(f"{name}: {type(error).__name__}: {error}")
     return candidates

@@ -143,8 +143,9 @@ def fill_gram(terms: WorkingSet, weights: np.ndarray, wanted: np.ndarray, gram: 
                     sums[places[b]] += products[a, b]
         for i in range(len(roots) if len(entry_terms) else 0):
             start, end = starts[first + i], starts[first + i + 1]
+            # Not from `block`, whose lines all compete for the same few places in the cache.
             for a in range(size if start < end else 0):
-                row[a] = block[a, i]
+                row[a] = roots[i] * dense[lines[a], first + i]
             for entry in range(start, end):
                 term, scaled = entry_terms[entry], np.float64(roots[i]) * entry_values[entry]
                 for a in range(size):

@@ -21,7 +21,7 @@ class Screen:
     def strongest(self, residuals: np.ndarray, first: Sequence[int]) -> np.ndarray:
         """The columns `first`, and then the best others."""
         view, rows = self._in_view, [np.arange(self.controls.n)] * len(residuals)
-        shapes = np.array([shape_signals(view.columns, line) for line in residuals])
+        shapes = shape_signals(view.columns, residuals)
         total = np.maximum(signals(view, rows, list(residuals)), _SHAPE_WEIGHT * shapes).sum(axis=0)
         # No signal passes 1.
         total[np.isin(self._numbers, first)] += len(residuals)
