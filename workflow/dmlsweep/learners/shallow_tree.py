@@ -27,6 +27,7 @@ _ROWS_AHEAD = 32
 class ShallowTree(NamedTuple):
     # The codes twice, flat: a pass over one column would otherwise read all of them from memory.
     by_row: np.ndarray
+    stride: int
     by_column: np.ndarray
     width: int
     depth: int
@@ -48,8 +49,11 @@ class ShallowTree(NamedTuple):
 def empty_tree(codes: np.ndarray, rows: int, width: int, depth: int) -> ShallowTree:
     """To be fitted to the first `rows` of the codes."""
     (block,), leaves = codes, 2**depth
+    # The histogram is filled eight columns at a time.
+    stride = -(-width // 8) * 8
     return ShallowTree(
-        block.ravel(),
+        block[:, :stride].ravel(),
+        stride,
         block[:, :width].T.ravel(),
         width,
         depth,
@@ -58,7 +62,7 @@ def empty_tree(codes: np.ndarray, rows: int, width: int, depth: int) -> ShallowT
         totals=np.zeros(2 * leaves, np.int64),
         ranges=np.zeros((leaves, 2), np.int64),
         histograms=aligned_zeros(leaves * HISTOGRAM_SIZE, np.int64).reshape(leaves, -1),
-        rows=np.empty(rows, np.int64),
+        rows=np.empty(rows, np.uint32),
         packed=np.empty(rows, np.int64),
         spare=np.empty((2, rows), np.int64),
         histogram=aligned_zeros(HISTOGRAM_SIZE, np.int64),
@@ -91,8 +95,8 @@ def _count(tree: ShallowTree, node: int, size: int) -> None:
     for slot in range(size):
         histogram[slot] = 0
     for i in range(len(rows)):
-        starts[i] = rows[i] * BLOCK
-    block = Block(tree.by_row, starts[: len(rows)], 0, _ROWS_AHEAD * BLOCK, tree.width)
+        starts[i] = rows[i] * tree.stride
+    block = Block(tree.by_row, starts[: len(rows)], 0, _ROWS_AHEAD * tree.stride, tree.width)
     fill_histogram(block, tree.packed[start:end], histogram)
 
 
@@ -113,7 +117,7 @@ def _split(tree: ShallowTree, node: int, least_leaf: float, size: int) -> int:
     for lane in range(tree.width):
         best = lane if tree.gains[lane] > tree.gains[best] else best
     start, end = tree.ranges[node]
-    column = best * (len(tree.by_row) // BLOCK)
+    column = best * (len(tree.by_row) // tree.stride)
     block = Block(tree.by_column, tree.rows[start:end], column, column, 1)
     packed = tree.packed[start:end]
     threshold, left = best_threshold(
