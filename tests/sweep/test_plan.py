@@ -1,7 +1,9 @@
 import pytest
 
 from dmlsweep.errors import InputError
+from dmlsweep.sweep.cost import START_UP_SECONDS
 from dmlsweep.sweep.plan import Plan
+from dmlsweep.sweep.rows import Rows, to_table
 
 
 def sizes(project, cores=None):
@@ -55,3 +57,14 @@ def test_a_plugin_that_waits_is_planned_by_the_time_that_it_holds_a_job(project)
     project.run_here()
     project.edit(replications=1202, shard_minutes=1)
     assert max(sizes(project)) <= 600
+
+
+def test_a_busy_machine_does_not_inflate_the_plan_of_built_in_cells(project):
+    project.edit(scenarios=["alanazi2022"], estimators=["simple-ols"], replications=100)
+    study = project.study()
+    (entry,), times = study.entries, {"seconds": 1.5, "draw_seconds": 0.5, "wall_seconds": 60}
+    rows = to_table([{"replication": index, "status": "ok", **times} for index in range(10)])
+    store = study.store(entry)
+    store.write(store.shard_path(range(10)), entry.cell, Rows(rows, {}))
+    (job,) = Plan(study).shards.values()
+    assert job.cost.seconds == START_UP_SECONDS + 90 * 2

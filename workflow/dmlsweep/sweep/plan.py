@@ -24,9 +24,10 @@ _SHORTEST_LOCAL_SHARD_SECONDS = 20
 _SHORTEST_SECONDS = 1e-4
 
 
-def measured_seconds(held: Held) -> float | None:
+def measured_seconds(cell: Cell, held: Held) -> float | None:
     """How long a replication has taken on average, if any has run."""
-    each = [durations(file.rows) for file in held.files]
+    # Built-in code waits for nothing but its turn on a busy machine, which the next may not be.
+    each = [durations(file.rows, waiting=bool(cell.snapshots)) for file in held.files]
     # A job's first replication also pays for loading and compiling.
     taken = np.concatenate([[], *(times[1:] for times in each)])
     taken = taken if len(taken) else np.concatenate([[], *each])
@@ -90,7 +91,7 @@ class Plan:
         if not held.gaps:
             return []
         store = self.study.store(entry)
-        each = entry.cost._replace(seconds=measured_seconds(held) or entry.cost.seconds)
+        each = entry.cost._replace(seconds=measured_seconds(entry.cell, held) or entry.cost.seconds)
         if entry.cell.needs_pilot and store.pilot() is None:
             work = each.of_job(pilot_size(entry.cell))
             self.pilots[entry.cell.folder] = Job(entry.cell, store.pilot_path, 0, work)

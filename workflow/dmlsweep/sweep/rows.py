@@ -180,11 +180,11 @@ def with_intervals(rows: Rows, level: float) -> Rows:
     return rows._replace(table=table)
 
 
-def durations(rows: Rows) -> np.ndarray:
-    """How long each replication that did not fail kept its job, whether computing or waiting."""
+def durations(rows: Rows, waiting: bool = True) -> np.ndarray:
+    """How long each replication that did not fail kept its job, computing or also `waiting`."""
     table = rows.table
     computing = as_floats(table["seconds"]) + as_floats(table["draw_seconds"])
-    taken = np.fmax(computing, as_floats(table["wall_seconds"]))
+    taken = np.fmax(computing, as_floats(table["wall_seconds"])) if waiting else computing
     first_row = np.diff(as_floats(table["replication"]), prepend=-1) > 0
     if table["error"].null_count < len(table):
         first_row &= np.array(table["status"].to_pylist()) != "failed"

@@ -57,6 +57,7 @@ def _survey_cell(
     seconds = {i: fit + draw for i, fit, draw in zip(index, fitting, drawing, strict=True)}
     usual = [each for i, each in seconds.items() if statuses[i] != "failed"]
     counts, missing = Counter(statuses.values()), entry.planned - len(statuses)
+    each = measured_seconds(entry.cell, held) if missing else None
     overdue = [note for note in store.overdue() if note["replication"] not in statuses]
     return {
         "cell": entry.cell.short_id,
@@ -69,7 +70,7 @@ def _survey_cell(
         "learner_failures": len({i for i, text in zip(index, failures, strict=True) if text}),
         "overdue": [note for note in overdue if note["replication"] < entry.planned],
         "spent": sum(seconds.values()) / 3600,
-        "left": missing and missing * (measured_seconds(held) or entry.cost.seconds) / 3600,
+        "left": missing * (each or entry.cost.seconds) / 3600,
         # The median leaves out the loading and compiling that a job's first replication pays for.
         "measured_seconds": statistics.median(usual) if len(usual) >= 3 else None,
         "modelled_seconds": entry.cost.seconds,
