@@ -35,6 +35,16 @@ def draw(n, p, treatment):
     return dmlsweep.simulate("alanazi2022", n=n, p=p, treatment=treatment, seed=n + p)
 
 
+def panel(units, periods=10):
+    """A policy that units adopt at different times, beside five controls."""
+    rng = np.random.default_rng(units)
+    unit, period = np.divmod(np.arange(units * periods), periods)
+    x, start = rng.standard_normal((len(unit), 5)), rng.integers(2, 2 * periods, units)[unit]
+    d = period >= start
+    y = d + start / 4 + period / 5 + x[:, 0] + np.abs(x[:, 1]) + rng.standard_normal(len(unit))
+    return dmlsweep.Data(y, d, x, clusters=unit, absorb=np.column_stack([unit, period]))
+
+
 def our_folds(data, count):
     """Each row's fold as `dmlsweep.estimate` draws it, so that a peer's errors can be compared."""
     from dmlsweep.estimators.folds import draw_folds
@@ -54,7 +64,7 @@ def timed(call):
 def _ours(method, options, load):
     # Imports and kernels load once per job, not per replication.
     warm_up = {**options, "trees": 1} if "rf" in method else options
-    for treatment in ("continuous", "binary"):
+    for treatment in ("binary",) if "estimand" in options else ("continuous", "binary"):
         dmlsweep.estimate(draw(300, 10, treatment), method, **warm_up)
     data = load()
     seconds, fit = timed(lambda: dmlsweep.estimate(data, method, **options))

@@ -3,11 +3,14 @@
 import json
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import yaml
-from measure import command, figure, print_table
+from measure import command, draw, figure, in_fresh_process, panel, print_table
+from pyarrow import csv
 
 from dmlsweep.sweep.rows import Rows, to_table
 from dmlsweep.sweep.store import CellStore
@@ -15,6 +18,15 @@ from dmlsweep.sweep.study import Study
 
 REPOSITORY = Path(__file__).parents[2]
 QUICK = str(REPOSITORY / "workflow/studies/quick.yaml")
+LARGE_FILES = [
+    ("300 × 99,990", partial(draw, 300, 99_990, "continuous"), "--method double-selection"),
+    ("1,000,000 × 20", partial(draw, 1_000_000, 20, "binary"), "--method naive-ols"),
+    (
+        "100,000 units × 10",
+        partial(panel, 100_000),
+        "--method naive-ols --absorb unit,period --cluster unit --estimand theta,att",
+    ),
+]
 
 
 def _row(name, arguments, folder, **environment):
@@ -38,6 +50,22 @@ def _commands(folder):
     (folder / "tenfold.yaml").write_text(yaml.safe_dump(study))
     tenfold = ["snakemake", "-n", "--profile", "slurm", "--configfile", "tenfold.yaml"]
     yield _row("`snakemake -n --profile slurm`, ten times the sweep", tenfold, folder)
+
+
+def _write_csv(load, path):
+    data = load()
+    columns = {"y": data.y, "d": data.d} | {f"x{j}": column for j, column in enumerate(data.x.T)}
+    if data.absorb is not None:
+        columns |= {"unit": data.absorb[:, 0], "period": data.absorb[:, 1]}
+    csv.write_csv(pa.table(columns), path)
+
+
+def _large_files(folder):
+    estimate = ["dmlsweep", "estimate", "large.csv", "--outcome", "y", "--treatment", "d"]
+    for name, load, options in LARGE_FILES:
+        # A command's peak memory starts at that of the process which starts it.
+        in_fresh_process(_write_csv, load, folder / "large.csv")
+        yield _row(f"`estimate {options}`, {name}", [*estimate, *options.split()], folder)
 
 
 def _quick_study(folder):
@@ -97,6 +125,11 @@ def run(only):
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         command(["dmlsweep", "init", str(folder)])
-        parts = {"commands": _commands, "quick": _quick_study, "million": _million_rows}
+        parts = {
+            "commands": _commands,
+            "files": _large_files,
+            "quick": _quick_study,
+            "million": _million_rows,
+        }
         rows = (row for name in only or parts for row in parts[name](folder))
         print_table(["Step", "Wall s", "CPU s", "MB"], rows)
