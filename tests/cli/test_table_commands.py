@@ -1,5 +1,6 @@
 import io
 import json
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -36,6 +37,18 @@ def test_simulate_writes_what_python_draws(run):
     np.testing.assert_allclose(frame, np.column_stack([data.y, data.d, data.x]), rtol=1e-6)
     printed = run("simulate alanazi2022 --set n=150 p=4 treatment=binary --seed 1")
     assert printed == Path("data.csv").read_text()
+
+
+def test_a_write_that_fails_leaves_the_earlier_file_whole(run):
+    before = Path("data.csv").read_bytes()
+    done = subprocess.run(
+        [sys.executable, "-m", "dmlsweep", "simulate", "alanazi2022", "-o", "data.csv"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "could not write" in done.stderr) == (1, True)
+    assert [path.read_bytes() for path in Path().iterdir()] == [before]
 
 
 def test_json_agrees_with_python_and_settings_reach_the_methods_that_have_them(run):

@@ -11,6 +11,7 @@ from dmlsweep.cli.fitting import Result
 from dmlsweep.cli.records import confidence_set, source
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Estimate
+from dmlsweep.core.output import replacing
 from dmlsweep.estimators import contrasts
 
 if TYPE_CHECKING:
@@ -40,7 +41,8 @@ def draw(data: Data, results: Sequence[Result], path: Path) -> None:
             _propensities(axes, data, method, fit)
         marks = dict(zip(*top.get_legend_handles_labels()[::-1], strict=True))
         figure.legend(marks.values(), marks, loc="outside upper center", ncols=3, frameon=False)
-        figure.savefig(path, dpi=200)
+        with replacing(path.resolve()) as draft:
+            figure.savefig(draft, dpi=200, format=path.suffix[1:].lower())
 
 
 def _forest(axes: "Axes", data: Data, rows: Sequence[tuple[str, Estimate]]) -> None:

@@ -4,13 +4,15 @@ import csv
 import io
 import sys
 from collections.abc import Mapping
-from contextlib import nullcontext
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+
+from dmlsweep.core.output import replacing
 
 SUFFIXES = (".csv", ".tsv", ".parquet")
 
@@ -18,14 +20,20 @@ SUFFIXES = (".csv", ".tsv", ".parquet")
 def write_columns(columns: Mapping[str, np.ndarray], path: Path | None) -> None:
     """NaN becomes an empty cell. Without a path, CSV goes to standard output."""
     table = pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
-    suffix = path.suffix.lower() if path else ".csv"
-    if suffix == ".parquet":
-        pyarrow.parquet.write_table(table, path)
+    if path is None:
+        _write_text(table, sys.stdout.buffer, ",")
         return
-    separator = "\t" if suffix == ".tsv" else ","
+    # A file that was cut short would pass for a shorter table.
+    with replacing(path.resolve()) as draft, draft.open("wb") as file:
+        if path.suffix.lower() == ".parquet":
+            pyarrow.parquet.write_table(table, file)
+        else:
+            _write_text(table, file, "\t" if path.suffix.lower() == ".tsv" else ",")
+
+
+def _write_text(table: pa.Table, file: BinaryIO, separator: str) -> None:
     header = io.StringIO()
-    csv.writer(header, delimiter=separator, lineterminator="\n").writerow(columns)
-    with path.open("wb") if path else nullcontext(sys.stdout.buffer) as file:
-        file.write(header.getvalue().encode())
-        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator)
-        pyarrow.csv.write_csv(table, file, options)
+    csv.writer(header, delimiter=separator, lineterminator="\n").writerow(table.column_names)
+    file.write(header.getvalue().encode())
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator)
+    pyarrow.csv.write_csv(table, file, options)

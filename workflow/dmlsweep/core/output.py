@@ -1,4 +1,4 @@
-"""What the files of the sweep and of the report have in common."""
+"""What all written files have in common."""
 
 import json
 import os
