@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import subprocess
+import sys
 from importlib import import_module
 
 PARTS = ("ratios", "r_peers", "models", "sizes", "waits", "costs")
@@ -17,5 +19,9 @@ if __name__ == "__main__":
     parser.add_argument("only", nargs="*", help="which methods, peers, tables or steps of it")
     arguments = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-    for part in [arguments.part] if arguments.part else PARTS:
-        import_module(part).run(arguments.only)
+    if arguments.part:
+        import_module(arguments.part).run(arguments.only)
+    else:
+        # A process's peak memory starts at its parent's, so each part gets a fresh one.
+        for part in PARTS:
+            subprocess.run([sys.executable, __file__, part], check=True)
