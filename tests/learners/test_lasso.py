@@ -127,3 +127,15 @@ def test_relaxed_logistic_lasso_is_nearly_maximum_likelihood_on_the_support(make
     peer = LogisticRegression(C=1e6).fit(x[:600, support], y[:600])
     expected = peer.predict_proba(x[600:, support])[:, 1]
     np.testing.assert_allclose(relaxed_lasso(batch)[0].test, expected, atol=0.015)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_paths_without_memory_to_keep_their_fits_end_alike(make_batch, sample, monkeypatch, binary):
+    x, y = sample(400, 60, binary)
+    (kept,) = lasso(make_batch(x, y, 300))
+    monkeypatch.setattr("dmlsweep.learners.lasso_path._MOST_KEPT_IN_ALL", 0)
+    batch = make_batch(x, y, 300)
+    (restarted,) = lasso(batch)
+    (tuning,) = tuned_paths(batch, relax=False)
+    assert all(path._resumable is None for path in tuning.inner)
+    assert restarted.test == pytest.approx(kept.test, abs=0.01)

@@ -19,7 +19,7 @@ _MOST_KNOWN_ROWS = 8000
 _QUERIES_AT_ONCE = 64
 # The known rows are dealt into this many groups, which is more than any number of neighbours.
 _GROUPS = 64
-_FAR = np.float32(np.inf)
+_FAR, _LARGEST = np.float32(np.inf), np.finfo(np.float32).max
 
 
 def _nearest_mean(
@@ -53,7 +53,8 @@ def _distance_bound(distances: np.ndarray, count: int, k: int, least: np.ndarray
             odd = odd + lanes.if_at_most(lanes.splat(least[other + 1]), own, one, zero)
         bounds = lanes.lower(bounds, lanes.if_at_most(needed, odd + even, own, far))
     lanes.store(least, 0, bounds)
-    bound = _FAR
+    # Finite, so that it never takes in the padding.
+    bound = _LARGEST
     for lane in range(lanes.WIDTH):
         bound = min(bound, least[lane])
     return bound

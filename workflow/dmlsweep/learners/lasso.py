@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmlsweep.learners.controls import Controls
-from dmlsweep.learners.lasso_path import Path, advance, gradients
+from dmlsweep.learners.lasso_path import Path, advance, gradients, share_memory
 from dmlsweep.learners.path_steps import PENALISED, RELAXED
 from dmlsweep.learners.target import Target
 from dmlsweep.learners.task import Batch, Prediction, Task, best_steps
@@ -89,6 +89,7 @@ def _losses(task: Task, rows: np.ndarray, margins: np.ndarray) -> np.ndarray:
 def tune(tunings: Sequence[Tuning]) -> None:
     """Follow the inner paths until their loss has turned, then the final ones to the best step."""
     ends = {path: len(path.penalties) for tuning in tunings for path in tuning.inner}
+    share_memory(ends)
     unsettled, support = list(tunings), _FIRST_SUPPORT
     while unsettled:
         advance(ends, support)

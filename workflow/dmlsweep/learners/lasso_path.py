@@ -4,7 +4,7 @@ A path is solved on a small working set of columns. `advance` moves many paths a
 the optimality conditions on all p columns with one matrix product for all of them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -31,8 +31,9 @@ _STRIDE = 3
 # Up to this many multiplications for a Gram matrix of all columns, or this many sparse columns,
 # choosing among them would cost more than it saves.
 _CHEAP_PRODUCTS, _MOST_SPARSE_AT_ONCE = 1e7, 1000
-# A path on all columns keeps its terms and fits for its next steps, up to this many values.
-_MOST_KEPT = 500_000
+# A path on all columns keeps its terms and fits for its next steps, up to this many values,
+# and all paths that move together up to this many.
+_MOST_KEPT, _MOST_KEPT_IN_ALL = 500_000, 20_000_000
 
 
 class Path:
@@ -64,6 +65,7 @@ class Path:
         self.penalties = fractions * np.sqrt(self.variance)
         self.working = np.empty(0, np.int64)
         self._resumable: tuple[Sample, Fit, Fit] | None = None
+        self.most_kept = 0
         # By variant, step and term: the intercept, then the working set.
         self.coefficients = np.zeros((1 + relax, len(fractions), 1))
         self.coefficients[:, :, 0] = (
@@ -130,7 +132,7 @@ class Path:
         if len(self.working) < self.controls.p:
             evaluate(sample, fit, np.zeros(len(fit.covered), bool))
             self.residual = fit.residual
-        elif self.every_step and held <= _MOST_KEPT:
+        elif held <= self.most_kept:
             self._resumable = sample, fit, relaxed
         return int(last) + 1
 
@@ -148,6 +150,12 @@ class Path:
         fit = starting_fit(sample, starts[PENALISED])
         relaxed = starting_fit(sample, starts[RELAXED], fit) if len(starts) > RELAXED else fit
         return sample, fit, relaxed
+
+
+def share_memory(paths: Collection[Path]) -> None:
+    """Let paths that will stop often keep their fits. Their number grows with folds and arms."""
+    for path in paths:
+        path.most_kept = min(_MOST_KEPT, _MOST_KEPT_IN_ALL // len(paths))
 
 
 def gradients(paths: Sequence[Path]) -> Iterator[np.ndarray]:
