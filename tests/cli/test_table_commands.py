@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -49,6 +50,22 @@ def test_a_write_that_fails_leaves_the_earlier_file_whole(run):
     )
     assert (done.returncode, "could not write" in done.stderr) == (1, True)
     assert [path.read_bytes() for path in Path().iterdir()] == [before]
+
+
+def test_writing_over_a_file_keeps_its_permissions_and_a_link_to_it(run):
+    Path("data.csv").chmod(0o600)
+    Path("link.csv").symlink_to("data.csv")
+    run("simulate alanazi2022 --set n=7 -o link.csv")
+    assert Path("link.csv").is_symlink()
+    assert len(pd.read_csv("data.csv")) == 7
+    assert Path("data.csv").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_named_pipe_is_written_to_and_not_replaced(run):
+    os.mkfifo("pipe.csv")
+    with os.fdopen(os.open("pipe.csv", os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        run("simulate alanazi2022 --set n=7 -o pipe.csv")
+        assert len(pd.read_csv(reader)) == 7
 
 
 def test_json_agrees_with_python_and_settings_reach_the_methods_that_have_them(run):

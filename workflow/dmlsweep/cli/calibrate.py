@@ -12,7 +12,7 @@ from dmlsweep.cli import inputs, table_facts
 from dmlsweep.cli.records import source
 from dmlsweep.core.data import Data
 from dmlsweep.core.dummies import with_dummies
-from dmlsweep.core.output import replacing
+from dmlsweep.core.output import overwriting
 from dmlsweep.core.parallel import one_library_thread
 from dmlsweep.designs import coded_table, fitted_truth
 from dmlsweep.errors import InputError
@@ -62,7 +62,7 @@ def run(arguments: Namespace) -> None:
                 f"{path} exists with other content; delete it, or name another with -o"
             )
     for path, content in contents.items():
-        with replacing(path.resolve()) as draft:
+        with overwriting(path) as draft:
             draft.write_bytes(content)
     print(
         f"{table_facts.describe(table)}\n\n"

@@ -11,7 +11,7 @@ from dmlsweep.cli.fitting import Result
 from dmlsweep.cli.records import confidence_set, source
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Estimate
-from dmlsweep.core.output import replacing
+from dmlsweep.core.output import overwriting
 from dmlsweep.estimators import contrasts
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def draw(data: Data, results: Sequence[Result], path: Path) -> None:
             _propensities(axes, data, method, fit)
         marks = dict(zip(*top.get_legend_handles_labels()[::-1], strict=True))
         figure.legend(marks.values(), marks, loc="outside upper center", ncols=3, frameon=False)
-        with replacing(path.resolve()) as draft:
+        with overwriting(path) as draft:
             figure.savefig(draft, dpi=200, format=path.suffix[1:].lower())
 
 

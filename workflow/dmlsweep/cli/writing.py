@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from dmlsweep.core.output import replacing
+from dmlsweep.core.output import overwriting
 
 SUFFIXES = (".csv", ".tsv", ".parquet")
 
@@ -24,7 +24,7 @@ def write_columns(columns: Mapping[str, np.ndarray], path: Path | None) -> None:
         _write_text(table, sys.stdout.buffer, ",")
         return
     # A file that was cut short would pass for a shorter table.
-    with replacing(path.resolve()) as draft, draft.open("wb") as file:
+    with overwriting(path) as draft, draft.open("wb") as file:
         if path.suffix.lower() == ".parquet":
             pyarrow.parquet.write_table(table, file)
         else:

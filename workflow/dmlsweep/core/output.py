@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,19 @@ def replacing(path: Path) -> Iterator[Path]:
         raise OSError(f"could not write {path}: {error.strerror or error}") from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def overwriting(path: Path) -> Iterator[Path]:
+    """`replacing`, for a path that the user names: links, pipes and permissions stay."""
+    if path.exists() and not path.is_file():
+        yield path
+        return
+    with replacing(Path(os.path.realpath(path))) as draft:
+        if path.exists():
+            draft.touch()
+            shutil.copymode(path, draft)
+        yield draft
 
 
 def of_one_type(values: list[Any]) -> list[Any]:
