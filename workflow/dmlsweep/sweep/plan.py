@@ -26,8 +26,9 @@ _SHORTEST_SECONDS = 1e-4
 
 def measured_seconds(cell: Cell, held: Held) -> float | None:
     """How long a replication has taken on average, if any has run."""
-    # Built-in code waits for nothing but its turn on a busy machine, which the next may not be.
-    each = [durations(file.rows, waiting=bool(cell.snapshots)) for file in held.files]
+    # Without plug-ins or files, a cell waits only for its turn, and the next machine may be idle.
+    waiting = bool(cell.snapshots or cell.files)
+    each = [durations(file.rows, waiting) for file in held.files]
     # A job's first replication also pays for loading and compiling.
     taken = np.concatenate([[], *(times[1:] for times in each)])
     taken = taken if len(taken) else np.concatenate([[], *each])
