@@ -111,6 +111,23 @@ def test_a_damaged_or_stale_cache_is_replaced(package):
     assert run(package) == (41, 0)
 
 
+@pytest.mark.parametrize(
+    ("statement", "constant"),
+    [
+        ("from dmlsweep.constants import STEP", "STEP"),
+        ("from dmlsweep import errors, constants", "constants.STEP"),
+        ("from dmlsweep import (\n    errors,\n    constants,\n)", "constants.STEP"),
+        ("import dmlsweep.constants", "dmlsweep.constants.STEP"),
+    ],
+)
+def test_a_changed_constant_of_a_plain_module_makes_the_cache_stale(package, statement, constant):
+    (package / "inner.py").write_text(f"{statement}\n{INNER.format(constant)}")
+    (package / "constants.py").write_text("STEP = 10")
+    assert run(package) == (21, 0)
+    (package / "constants.py").write_text("STEP = 20")
+    assert run(package) == (41, 0)
+
+
 def test_a_write_that_fails_leaves_nothing_behind(package):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
     assert run(package, limit) == (21, 0)

@@ -18,18 +18,27 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
-_IMPORT = re.compile(r"^from (dmlsweep\S*) import (\w*)", re.MULTILINE)
+# `import a.b`, `from a import b, c` or `from a import (b, c)`, at the top level of a module.
+_IMPORT = re.compile(r"^(?:from|import) (dmlsweep[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 
 
 @cache
-def _compiled_sources(module: str) -> frozenset[str]:
-    """The text of a module, and of each module with compiled code that it imports, at any depth."""
+def _sources(module: str) -> frozenset[str]:
+    """The text of a module, and of each module of this package that it imports, at any depth.
+
+    numba freezes the functions and constants that a kernel names into its machine code, and any
+    of them may come from an import.
+    """
     path = getattr(sys.modules.get(module), "__file__", None)
-    text = Path(path).read_text(encoding="utf-8") if path else ""
-    if "from numba" not in text and __name__ not in text:
+    if path is None:
         return frozenset()
-    imported = [name for pair in _IMPORT.findall(text) for name in (pair[0], ".".join(pair))]
-    return frozenset({text}).union(*map(_compiled_sources, imported))
+    text = Path(path).read_text(encoding="utf-8")
+    sources = {text}
+    for parent, names in _IMPORT.findall(text):
+        sources |= _sources(parent)
+        for name in re.findall(r"\w+", names):
+            sources |= _sources(f"{parent}.{name}")
+    return frozenset(sources)
 
 
 class _CheckedFiles:
@@ -48,7 +57,7 @@ class _CheckedFiles:
         return Path(f"{self.stem}.{sha256(signature_and_processor).hexdigest()[:16]}.nbc")
 
     def _checksum(self, key: Any, content: bytes) -> bytes:
-        origin = [numba.__version__, repr(key[:2]), *sorted(_compiled_sources(self.module))]
+        origin = [numba.__version__, repr(key[:2]), *sorted(_sources(self.module))]
         return sha256("".join(origin).encode() + content).digest()
 
     def load(self, key: Any) -> Any:
@@ -69,7 +78,7 @@ class _OptionalCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         # Read now: the files may be replaced while this process runs the code that they held.
-        _compiled_sources(function.__module__)
+        _sources(function.__module__)
         stem = Path(self.cache_path, self._impl.filename_base)
         self._cache_file = _CheckedFiles(stem, function.__module__)
 
