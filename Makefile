@@ -32,7 +32,7 @@ test: lint
 
 # Starts a two-node Slurm cluster on loopback, which needs root.
 test-slurm: .venv/.installed-dev
-	.venv/bin/pytest -m slurm tests/slurm
+	.venv/bin/pytest -m slurm tests/pipeline/slurm
 
 # BENCH narrows it, as in `make bench BENCH="ratios dml-rf"`.
 bench: .venv/.installed-dev

@@ -9,8 +9,8 @@ from pathlib import Path
 import yaml
 from measure import command, figure, print_table
 
-from dmlsweep.sweep.plan import Plan
-from dmlsweep.sweep.study import Study
+from dmlsweep.sweep.study.grid import Study
+from dmlsweep.sweep.study.plan import Plan
 
 STUDY = {
     "replications": 3,

@@ -9,14 +9,14 @@ from measure import draw
 from scipy.optimize import nnls
 
 import dmlsweep
-from dmlsweep import learners
-from dmlsweep.estimators.folds import draw_folds
-from dmlsweep.learners.binning import encode
+from dmlsweep.estimators.dml.folds import draw_folds
+from dmlsweep.learners import registry
 from dmlsweep.learners.controls import Controls
-from dmlsweep.learners.forest import Forest
 from dmlsweep.learners.target import Target
 from dmlsweep.learners.task import Batch, Task
-from dmlsweep.sweep import cost, rates
+from dmlsweep.learners.trees.binning import encode
+from dmlsweep.learners.trees.forest import Forest
+from dmlsweep.sweep.study import cost, rates
 
 SMALL = [(50, 20), (200, 20), (100, 300), (1000, 10), (600, 60), (4000, 20)]
 LARGE = [(150, 5000), (700, 700), (1200, 6000), (3000, 200), (3000, 1500), (20000, 30)]
@@ -47,7 +47,7 @@ def _one_fit(controls, column, work, folds=5, wants_inner=False, fits=5):
     ]
     options = {"settings": "published"} if "published" in work else {}
     batch = Batch(Controls(controls.columns), tasks, options, [name])
-    return len(tasks[0].train), controls.p, _timed(learners.load(name), batch)[0] / len(tasks)
+    return len(tasks[0].train), controls.p, _timed(registry.load(name), batch)[0] / len(tasks)
 
 
 def _times(n, p, wanted):

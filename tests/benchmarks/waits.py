@@ -12,9 +12,9 @@ import yaml
 from measure import command, draw, figure, in_fresh_process, panel, print_table
 from pyarrow import csv
 
-from dmlsweep.sweep.rows import Rows, to_table
-from dmlsweep.sweep.store import CellStore
-from dmlsweep.sweep.study import Study
+from dmlsweep.sweep.store.cell_store import CellStore
+from dmlsweep.sweep.store.rows import Rows, to_table
+from dmlsweep.sweep.study.grid import Study
 
 REPOSITORY = Path(__file__).parents[2]
 QUICK = str(REPOSITORY / "workflow/studies/quick.yaml")

@@ -12,7 +12,7 @@ import pytest
 
 import dmlsweep
 from dmlsweep.cli import main
-from dmlsweep.sweep.study import Study
+from dmlsweep.sweep.study.grid import Study
 
 ESTIMATE = "estimate data.csv --outcome y --treatment d"
 CALIBRATE = "calibrate data.csv --outcome y --treatment d"

@@ -7,7 +7,7 @@ from typing import get_args
 import pytest
 
 from dmlsweep.designs.stress import Kind
-from dmlsweep.sweep.study import Study
+from dmlsweep.sweep.study.grid import Study
 
 ROOT = Path(__file__).parents[2]
 FILES = {path.stem: path for path in [ROOT / "config.yaml", *ROOT.glob("workflow/studies/*.yaml")]}

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import dmlsweep
-from dmlsweep import Data, InputError, estimators
+from dmlsweep import Data, InputError
+from dmlsweep.estimators import registry
 
 N = 400
 QUICK = {
@@ -35,7 +36,7 @@ def manual_table(heading):
 
 
 BY_METHOD, BY_ESTIMAND = manual_table("Method"), manual_table("Estimand with")
-for name in estimators.METHODS:
+for name in registry.METHODS:
     if name not in BY_METHOD:
         BY_METHOD[name] = BY_METHOD["Other cross-fitted methods"]
 
@@ -100,7 +101,7 @@ def needs(method, estimand):
 
 
 # The tuned forest differs from dml-rf in its learner alone, and takes a hundred times as long.
-METHODS = [name for name in estimators.METHODS if name != "dml-rf-tuned"]
+METHODS = [name for name in registry.METHODS if name != "dml-rf-tuned"]
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -15,9 +15,11 @@ import pandas as pd
 import pytest
 
 import dmlsweep
-from dmlsweep import designs, estimators, learners, plugins
+from dmlsweep import designs, plugins
 from dmlsweep.core.estimate import ESTIMANDS
 from dmlsweep.designs import coded_table, stress
+from dmlsweep.estimators import registry as estimators
+from dmlsweep.learners import registry as learners
 from dmlsweep.sweep.cell import code_revisions
 
 RECORD = Path(__file__).with_name("golden.json")

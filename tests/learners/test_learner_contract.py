@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from dmlsweep import learners
 from dmlsweep.core.parallel import using_threads
-from dmlsweep.learners import tuned_forest, xgb
+from dmlsweep.learners import registry
 from dmlsweep.learners.stacking import run_library
+from dmlsweep.learners.trees import tuned_forest, xgb
 
-CASES = [(name, "tuned") for name in learners.LEARNERS if name != "zero"]
+CASES = [(name, "tuned") for name in registry.LEARNERS if name != "zero"]
 CASES += [(name, "published") for name in ("lasso", "knn", "forest", "boosting")]
 every_learner = pytest.mark.parametrize(("name", "settings"), CASES)
 both_targets = pytest.mark.parametrize("binary", [False, True])

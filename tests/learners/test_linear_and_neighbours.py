@@ -6,11 +6,11 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
 import dmlsweep
-from dmlsweep.learners import ridge
 from dmlsweep.learners.controls import Controls
-from dmlsweep.learners.glm import glm
 from dmlsweep.learners.knn import _mean_of_closest, knn
-from dmlsweep.learners.linear_space import LinearSpace
+from dmlsweep.learners.linear import ridge
+from dmlsweep.learners.linear.glm import glm
+from dmlsweep.learners.linear.linear_space import LinearSpace
 from dmlsweep.learners.task import Batch
 
 

@@ -62,12 +62,12 @@ def test_a_stack_goes_on_without_a_learner_that_fails_on_the_data(make_batch, sa
     assert candidates.failures == ["Failing: ValueError: singular"]
 
 
-INNER = """from dmlsweep.learners.compiled import kernel
+INNER = """from dmlsweep.core.kernels import kernel
 @kernel
 def step(value):
     return value + {}
 """
-OUTER = """from dmlsweep.learners.compiled import kernel
+OUTER = """from dmlsweep.core.kernels import kernel
 from dmlsweep.inner import step
 @kernel
 def twice(value):

@@ -11,8 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dmlsweep.errors import InfeasibleError
-from dmlsweep.learners import ridge
-from dmlsweep.learners.linear_space import LinearSpace
+from dmlsweep.learners.linear import ridge
+from dmlsweep.learners.linear.linear_space import LinearSpace
 from dmlsweep.learners.screening import signals
 from dmlsweep.learners.stacking import run_library
 

@@ -10,7 +10,8 @@ import pytest
 from matplotlib.figure import Figure
 
 from dmlsweep.errors import InputError
-from dmlsweep.report import figure, latex, table, write_report
+from dmlsweep.report import figure, table, write_report
+from dmlsweep.report.tables import latex
 
 LABEL = r"Ridge & $\hat\theta_{\lambda}$"
 ESTIMATORS = [

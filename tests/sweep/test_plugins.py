@@ -8,10 +8,10 @@ from dmlsweep import plugins
 from dmlsweep.designs import coded_table
 from dmlsweep.errors import InputError
 from dmlsweep.plugins import runtime
-from dmlsweep.sweep import worker
-from dmlsweep.sweep.plan import Plan
-from dmlsweep.sweep.store import CellStore
-from dmlsweep.sweep.study import Study
+from dmlsweep.sweep.store.cell_store import CellStore
+from dmlsweep.sweep.study.grid import Study
+from dmlsweep.sweep.study.plan import Plan
+from dmlsweep.sweep.worker import job as worker
 
 WITH_NEIGHBOURS = {
     "lib/mine.py": (

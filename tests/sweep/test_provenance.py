@@ -5,9 +5,11 @@ import shutil
 import pytest
 
 from dmlsweep.errors import InputError
-from dmlsweep.sweep import failures, provenance, worker
-from dmlsweep.sweep.plan import Plan
-from dmlsweep.sweep.progress import Progress
+from dmlsweep.sweep import provenance
+from dmlsweep.sweep.study import failures
+from dmlsweep.sweep.study.plan import Plan
+from dmlsweep.sweep.worker import job as worker
+from dmlsweep.sweep.worker.progress import Progress
 
 READS = """
     def fit(data, rng):
@@ -241,7 +243,7 @@ def test_a_built_in_cell_is_checked_when_it_grows(project, monkeypatch):
     assert project.numbers() == project.undisturbed()
 
     monkeypatch.setitem(provenance.own_versions(), "python", "10.0")
-    monkeypatch.setattr("dmlsweep.estimators.ols.simple_ols", "broken")
+    monkeypatch.setattr("dmlsweep.estimators.linear.ols.simple_ols", "broken")
     assert not project.run_here().jobs
     project.edit(replications=10)
     with pytest.raises(InputError, match=r"python [\d.]+ -> 10\.0"):

@@ -8,8 +8,8 @@ import pytest
 
 from dmlsweep.designs.base import Design
 from dmlsweep.errors import InputError
-from dmlsweep.sweep import worker
-from dmlsweep.sweep.plan import Plan
+from dmlsweep.sweep.study.plan import Plan
+from dmlsweep.sweep.worker import job as worker
 
 PROBE = {"name": "probe", "method": "probe.py:fit"}
 WIDE = {"name": "wide", "method": "probe.py:fit", "scale": 2.0}

@@ -1,6 +1,6 @@
 import sys
 
-from dmlsweep.sweep.fork_client import delegate
+from dmlsweep.sweep.worker.fork_client import delegate
 
 status = delegate(sys.argv[1:])
 if status is None:

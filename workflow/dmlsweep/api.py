@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dmlsweep import designs, estimators, plugins
+from dmlsweep import designs, plugins
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import DEFAULT_LEVEL, Estimate
 from dmlsweep.core.parallel import using_threads
 from dmlsweep.errors import InputError
+from dmlsweep.estimators import registry
 from dmlsweep.estimators.fit import fit
 
 
@@ -22,7 +23,7 @@ def simulate(design: str, *, seed: int | None = None, **parameters: Any) -> Data
 
 def estimate(
     data: Data,
-    method: str = estimators.DEFAULT_METHOD,
+    method: str = registry.DEFAULT_METHOD,
     *,
     seed: int | None = 0,
     threads: int = 1,

@@ -15,8 +15,8 @@ from dmlsweep import report
 from dmlsweep.core.data import Data
 from dmlsweep.errors import InputError, unknown
 from dmlsweep.pipeline import launch
-from dmlsweep.sweep import failures
-from dmlsweep.sweep.file_format import read_record
+from dmlsweep.sweep.store.file_format import read_record
+from dmlsweep.sweep.study import failures
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

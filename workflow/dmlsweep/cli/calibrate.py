@@ -10,13 +10,13 @@ import yaml
 from dmlsweep import plugins
 from dmlsweep.cli import inputs, table_facts
 from dmlsweep.cli.records import source
+from dmlsweep.core.absorbed_dummies import with_dummies
 from dmlsweep.core.data import Data
-from dmlsweep.core.dummies import with_dummies
-from dmlsweep.core.output import overwriting
+from dmlsweep.core.files import overwriting
 from dmlsweep.core.parallel import one_library_thread
 from dmlsweep.designs import coded_table, fitted_truth
 from dmlsweep.errors import InputError
-from dmlsweep.tables.controls import MAX_LEVELS
+from dmlsweep.tables.coding.controls import MAX_LEVELS
 
 _TRUTHS = ["lasso", "boosting"]
 _METHODS = ["naive-ols", "double-selection", "dml-lasso", "dml-rf", "dsl", "dsl-plus", "oracle-ols"]

@@ -17,7 +17,7 @@ from dmlsweep.core.data import Data, is_two_valued
 from dmlsweep.core.estimate import ESTIMANDS
 from dmlsweep.core.parallel import using_threads
 from dmlsweep.errors import InputError, unknown
-from dmlsweep.estimators import DEFAULT_METHOD
+from dmlsweep.estimators.registry import DEFAULT_METHOD
 
 
 def run(arguments: Namespace) -> int:

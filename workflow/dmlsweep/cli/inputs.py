@@ -12,9 +12,9 @@ import pandas as pd
 from dmlsweep import plugins
 from dmlsweep.core.data import Data
 from dmlsweep.errors import InputError
-from dmlsweep.sweep.study_file import read_value
-from dmlsweep.tables.files import read_table
+from dmlsweep.sweep.study.study_file import read_value
 from dmlsweep.tables.frame import from_frame
+from dmlsweep.tables.readers.files import read_table
 
 
 def settings(pairs: Iterable[str]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from dmlsweep.cli.records import source
 from dmlsweep.cli.table_facts import Line
 from dmlsweep.core.data import Data, is_two_valued
 from dmlsweep.core.estimate import Estimate
-from dmlsweep.estimators.identification import MIN_CLUSTERS
+from dmlsweep.estimators.checks.identification import MIN_CLUSTERS
 
 _TITLES = {"ate": "ATE", "att": "ATT", "sample-att": "sample ATT", "late": "LATE"}
 _AVERAGES = {

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dmlsweep import estimators, plugins
+from dmlsweep import plugins
 from dmlsweep.core.data import Data
 from dmlsweep.errors import InputError
+from dmlsweep.estimators import registry
 
 Options = dict[str, Any]
 _OWN_FLAGS = ("seed", "threads", "method")
@@ -64,4 +65,4 @@ def may_have_residuals(name: str) -> bool:
 
 
 def _has(name: str, key: str) -> bool:
-    return name in estimators.METHODS and key in estimators.METHODS[name].options.model_fields
+    return name in registry.METHODS and key in registry.METHODS[name].options.model_fields

@@ -11,7 +11,7 @@ from dmlsweep.cli.fitting import Result
 from dmlsweep.cli.records import confidence_set, source
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Estimate
-from dmlsweep.core.output import overwriting
+from dmlsweep.core.files import overwriting
 from dmlsweep.estimators import contrasts
 
 if TYPE_CHECKING:

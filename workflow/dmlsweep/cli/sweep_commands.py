@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dmlsweep.sweep.study import Study
+    from dmlsweep.sweep.study.grid import Study
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -63,8 +63,8 @@ def _add_study_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _study(arguments: argparse.Namespace) -> "Study":
-    from dmlsweep.sweep.study import Study
-    from dmlsweep.sweep.study_file import read_overrides
+    from dmlsweep.sweep.study.grid import Study
+    from dmlsweep.sweep.study.study_file import read_overrides
 
     return Study.load([arguments.configfile], read_overrides(arguments.config))
 
@@ -89,7 +89,7 @@ def _init(arguments: argparse.Namespace) -> None:
 
 
 def _status(arguments: argparse.Namespace) -> None:
-    from dmlsweep.sweep.status import as_text, survey
+    from dmlsweep.sweep.study.status import as_text, survey
 
     state = survey(_study(arguments))
     print(
@@ -113,7 +113,7 @@ def _report(arguments: argparse.Namespace) -> None:
 def _write_tables(results: Path, description: dict[str, Any]) -> dict[str, Any]:
     """Return the content of study.json."""
     from dmlsweep.report import discard, write_summary
-    from dmlsweep.sweep.collect import collect
+    from dmlsweep.sweep.store.collect import collect
 
     folder = results / description["name"]
     # Whenever this is interrupted, nothing made from the old rows may lie beside the new.
@@ -128,7 +128,7 @@ def _write_tables(results: Path, description: dict[str, Any]) -> dict[str, Any]:
 def _replay(arguments: argparse.Namespace) -> int:
     import traceback
 
-    from dmlsweep.sweep.failures import replay
+    from dmlsweep.sweep.study.failures import replay
 
     error = replay(_study(arguments), arguments.cell, arguments.replication)
     if error is not None:
@@ -138,7 +138,7 @@ def _replay(arguments: argparse.Namespace) -> int:
 
 def _retry(arguments: argparse.Namespace) -> None:
     from dmlsweep.pipeline import launch
-    from dmlsweep.sweep.failures import forget
+    from dmlsweep.sweep.study.failures import forget
 
     print(f"Retrying {forget(_study(arguments))} failed replications.", flush=True)
     command = launch.command(arguments.cores, arguments.profile)
@@ -148,7 +148,7 @@ def _retry(arguments: argparse.Namespace) -> None:
 def _clean(arguments: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from dmlsweep.sweep import clean
+    from dmlsweep.sweep.store import clean
 
     def size(count: int) -> str:
         return tqdm.format_sizeof(count, "B")
@@ -180,11 +180,11 @@ def _job(arguments: argparse.Namespace) -> None:
     atexit.register(gc.freeze)
     path = arguments.path
     if arguments.rule == "pilot":
-        from dmlsweep.sweep.worker import run_pilot
+        from dmlsweep.sweep.worker.job import run_pilot
 
         run_pilot(path.parent, arguments.threads)
     elif arguments.rule == "shard":
-        from dmlsweep.sweep.worker import run_shard
+        from dmlsweep.sweep.worker.job import run_shard
 
         run_shard(path, arguments.planned, arguments.threads)
     elif arguments.rule == "tables":

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from dmlsweep.core.output import overwriting
+from dmlsweep.core.files import overwriting
 
 SUFFIXES = (".csv", ".tsv", ".parquet")
 

@@ -52,15 +52,15 @@ def _independent(columns: np.ndarray) -> np.ndarray:
 
 def correlations(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Of each column of x with each target, without a copy of all of x."""
-    unit_targets = unit_columns_despite_gaps(targets)
+    unit_targets = unit_columns_despite_missing(targets)
     step = max(1, _BLOCK_VALUES // len(x))
     blocks = range(0, max(x.shape[1], 1), step)
     return np.vstack(
-        [unit_columns_despite_gaps(x[:, j : j + step]).T @ unit_targets for j in blocks]
+        [unit_columns_despite_missing(x[:, j : j + step]).T @ unit_targets for j in blocks]
     )
 
 
-def unit_columns_despite_gaps(x: np.ndarray) -> np.ndarray:
+def unit_columns_despite_missing(x: np.ndarray) -> np.ndarray:
     """Centred columns of length one. A missing value counts as the mean."""
     columns = x.astype(float)
     if np.isnan(means := columns.mean(axis=0)).any():

@@ -7,10 +7,10 @@ from dmlsweep.core.data import Data
 from dmlsweep.core.logistic import expit
 from dmlsweep.core.options import Number, Whole
 from dmlsweep.designs.base import (
+    DataShape,
     Design,
     Equation,
     NoiseDistribution,
-    Shape,
     Treatment,
     partially_linear,
     toeplitz_normal,
@@ -26,8 +26,8 @@ class Alanazi2022(Design):
     theta: Number = 0.5
     noise_distribution: NoiseDistribution = "normal"
 
-    def shape(self) -> Shape:
-        return Shape(self.n, self.p, self.treatment == "binary")
+    def shape(self) -> DataShape:
+        return DataShape(self.n, self.p, self.treatment == "binary")
 
     def draw(self, rng: np.random.Generator) -> Data:
         x = toeplitz_normal(rng, self.n, self.p, 0.7)

@@ -15,7 +15,7 @@ Treatment = Literal["continuous", "binary"]
 NoiseDistribution = Literal["normal", "t3", "t5", "laplace", "exponential", "lognormal", "uniform"]
 
 
-class Shape(NamedTuple):
+class DataShape(NamedTuple):
     n: int
     p: int
     binary: bool
@@ -38,7 +38,7 @@ class Drawable(Protocol):
     def available(self) -> int | None:
         """How many data sets it has, if they are not drawn afresh."""
 
-    def shape(self) -> Shape | None:
+    def shape(self) -> DataShape | None:
         """The size of its data, if that is known without drawing any."""
 
     def replicate(self, rng: np.random.Generator, replication: int) -> Data: ...
@@ -68,7 +68,7 @@ class Design(Options):
         return self.draw(rng)
 
     @abstractmethod
-    def shape(self) -> Shape: ...
+    def shape(self) -> DataShape: ...
 
     @abstractmethod
     def draw(self, rng: np.random.Generator) -> Data: ...

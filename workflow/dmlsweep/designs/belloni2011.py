@@ -6,10 +6,10 @@ from pydantic import Field
 from dmlsweep.core.data import Data
 from dmlsweep.core.options import Number, Whole
 from dmlsweep.designs.base import (
+    DataShape,
     Design,
     Equation,
     NoiseDistribution,
-    Shape,
     partially_linear,
     toeplitz_normal,
 )
@@ -23,8 +23,8 @@ class Belloni2011(Design):
     theta: Number = 1.0
     noise_distribution: NoiseDistribution = "normal"
 
-    def shape(self) -> Shape:
-        return Shape(self.n, self.p, False)
+    def shape(self) -> DataShape:
+        return DataShape(self.n, self.p, False)
 
     def draw(self, rng: np.random.Generator) -> Data:
         x = toeplitz_normal(rng, self.n, self.p, 0.5)

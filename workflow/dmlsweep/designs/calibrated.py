@@ -6,12 +6,12 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from dmlsweep import learners
 from dmlsweep.core.data import Data
 from dmlsweep.core.options import Number, Whole
 from dmlsweep.designs import coded_table
-from dmlsweep.designs.base import Design, Shape, one_effect
+from dmlsweep.designs.base import DataShape, Design, one_effect
 from dmlsweep.errors import InputError
+from dmlsweep.learners import registry
 
 
 class Calibrated(Design):
@@ -22,7 +22,7 @@ class Calibrated(Design):
     # As written by `dmlsweep calibrate`.
     table: str
     # The learner that fits g and m.
-    truth: Annotated[Any, AfterValidator(learners.checked)]
+    truth: Annotated[Any, AfterValidator(registry.checked)]
     theta: Number = 0.0
     # How many of the table's rows each replication draws. None takes them all.
     n: Whole | None = Field(None, ge=20)
@@ -30,10 +30,10 @@ class Calibrated(Design):
     @property
     def revisions(self) -> dict[str, int]:
         # The truth is a learner's fit, so it changes whenever that learner does.
-        changes = sum(revision - 1 for revision in learners.revisions([self.truth]).values())
+        changes = sum(revision - 1 for revision in registry.revisions([self.truth]).values())
         return {"design": self.revision + changes}
 
-    def shape(self) -> Shape:
+    def shape(self) -> DataShape:
         whole = coded_table.shape(Path(self.table))
         if self.n and self.n > whole.n:
             raise InputError(f"calibrated: n is {self.n:,}, but the table has {whole.n:,} rows")

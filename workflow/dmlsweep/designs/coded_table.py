@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from dmlsweep.core.data import Data, is_two_valued
-from dmlsweep.designs.base import Shape
+from dmlsweep.designs.base import DataShape
 from dmlsweep.errors import InputError
 
 SUFFIX = ".npz"
@@ -57,10 +57,10 @@ def encode(data: Data) -> bytes:
     return content.getvalue()
 
 
-def shape(path: Path) -> Shape:
+def shape(path: Path) -> DataShape:
     with _opened(path) as table:
         n, p, binary = table["shape"].tolist()
-    return Shape(n, p, bool(binary))
+    return DataShape(n, p, bool(binary))
 
 
 def read(path: Path) -> Data:

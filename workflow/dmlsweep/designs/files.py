@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from dmlsweep.core.data import Data, is_two_valued
-from dmlsweep.designs.base import Design, Shape
+from dmlsweep.designs.base import DataShape, Design
 from dmlsweep.errors import InputError
 
 if TYPE_CHECKING:
@@ -56,12 +56,12 @@ class Files(Design):
     def available(self) -> int:
         return len(self._data_sets())
 
-    def shape(self) -> Shape:
+    def shape(self) -> DataShape:
         """That of the largest data set."""
         largest = self._data_sets().largest
         instruments = 0 if largest.instruments is None else largest.instruments.shape[1]
         arms = 2 if largest.arms is None else len(np.unique(largest.d))
-        return Shape(largest.n, largest.p, is_two_valued(largest.d), instruments, arms)
+        return DataShape(largest.n, largest.p, is_two_valued(largest.d), instruments, arms)
 
     def replicate(self, rng: np.random.Generator, replication: int) -> Data:
         if not 0 <= replication < self.available:

@@ -9,9 +9,9 @@ from pydantic import Field
 from dmlsweep.core.data import Data
 from dmlsweep.core.options import Number, Whole
 from dmlsweep.designs.base import (
+    DataShape,
     Design,
     Equation,
-    Shape,
     alike_within,
     cluster_labels,
     toeplitz_normal,
@@ -38,8 +38,8 @@ class Heterogeneous(Design):
     groups: Whole = Field(1, ge=1, le=20)
     weighted: bool = False
 
-    def shape(self) -> Shape:
-        return Shape(self.n, self.p, True, arms=self.arms)
+    def shape(self) -> DataShape:
+        return DataShape(self.n, self.p, True, arms=self.arms)
 
     def draw(self, rng: np.random.Generator) -> Data:
         n, clusters = self.n, cluster_labels(self.n, self.cluster_size)

@@ -7,9 +7,9 @@ from dmlsweep.core.data import Data
 from dmlsweep.core.logistic import expit
 from dmlsweep.core.options import Number, Whole
 from dmlsweep.designs.base import (
+    DataShape,
     Design,
     Equation,
-    Shape,
     Treatment,
     alike_within,
     cluster_labels,
@@ -33,8 +33,8 @@ class Instrumented(Design):
     theta: Number = 0.5
     cluster_size: Whole = Field(1, ge=1)
 
-    def shape(self) -> Shape:
-        return Shape(self.n, self.p, self.treatment == "binary", instruments=1)
+    def shape(self) -> DataShape:
+        return DataShape(self.n, self.p, self.treatment == "binary", instruments=1)
 
     def draw(self, rng: np.random.Generator) -> Data:
         n, clusters = self.n, cluster_labels(self.n, self.cluster_size)

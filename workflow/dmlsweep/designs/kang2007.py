@@ -8,7 +8,7 @@ from pydantic import Field
 
 from dmlsweep.core.data import Data
 from dmlsweep.core.options import Number, Whole
-from dmlsweep.designs.base import Design, Equation, NoiseDistribution, Shape, partially_linear
+from dmlsweep.designs.base import DataShape, Design, Equation, NoiseDistribution, partially_linear
 
 
 class Kang2007(Design):
@@ -19,8 +19,8 @@ class Kang2007(Design):
     theta: Number = 0.0
     noise_distribution: NoiseDistribution = "normal"
 
-    def shape(self) -> Shape:
-        return Shape(self.n, 4, True)
+    def shape(self) -> DataShape:
+        return DataShape(self.n, 4, True)
 
     def draw(self, rng: np.random.Generator) -> Data:
         z1, z2, z3, z4 = z = rng.standard_normal((4, self.n))

@@ -6,10 +6,10 @@ from pydantic import Field
 from dmlsweep.core.data import Data
 from dmlsweep.core.options import Number, Whole
 from dmlsweep.designs.base import (
+    DataShape,
     Design,
     Equation,
     NoiseDistribution,
-    Shape,
     partially_linear,
     toeplitz_normal,
 )
@@ -40,9 +40,9 @@ class Raina2024(Design):
             "unobserved": self.unobserved,
         }
 
-    def shape(self) -> Shape:
+    def shape(self) -> DataShape:
         observed = sum(self._added().values()) - self.unobserved
-        return Shape(self.n, _BASE_COLUMNS + observed + self.noise, False)
+        return DataShape(self.n, _BASE_COLUMNS + observed + self.noise, False)
 
     def draw(self, rng: np.random.Generator) -> Data:
         x = toeplitz_normal(rng, self.n, self.shape().p + self.unobserved, 0.5)

@@ -10,10 +10,10 @@ from dmlsweep.core.data import Data
 from dmlsweep.core.options import Number, Whole
 from dmlsweep.designs import shapes
 from dmlsweep.designs.base import (
+    DataShape,
     Design,
     Equation,
     NoiseDistribution,
-    Shape,
     Treatment,
     partially_linear,
     toeplitz_normal,
@@ -58,8 +58,8 @@ class Stress(Design):
     theta: Number = 0.5
     noise_distribution: NoiseDistribution = "normal"
 
-    def shape(self) -> Shape:
-        return Shape(self.n, self.p, self.treatment == "binary")
+    def shape(self) -> DataShape:
+        return DataShape(self.n, self.p, self.treatment == "binary")
 
     def draw(self, rng: np.random.Generator) -> Data:
         x, g, m, *scales = _KINDS[self.kind](rng, toeplitz_normal(rng, self.n, self.p, 0.5))

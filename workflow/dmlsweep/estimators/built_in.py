@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from dmlsweep import learners
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Estimate, Key
 from dmlsweep.core.options import validate
 from dmlsweep.errors import InputError
-from dmlsweep.estimators import features
+from dmlsweep.estimators.checks import features
+from dmlsweep.estimators.checks.features import Feature
 from dmlsweep.estimators.expand import expand
-from dmlsweep.estimators.features import Feature
 from dmlsweep.estimators.method import Method
 from dmlsweep.estimators.options import CommonOptions, CrossFitOptions, fewest_rows
+from dmlsweep.learners import registry
 
 # The code that several methods share. Raise a revision whenever its numbers change.
 SHARED_REVISIONS = {
@@ -63,7 +63,7 @@ class Declaration:
         )
 
 
-class BuiltIn(Method):
+class BuiltInMethod(Method):
     def __init__(self, name: str, declared: Declaration, options: Mapping[str, Any]) -> None:
         self.name, self.declared = name, declared
         self.checked = checked = declared.validated(name, options)
@@ -96,7 +96,7 @@ class BuiltIn(Method):
         used = [learner for library in self.checked.libraries for learner in library]
         # Shared code counts from its first change on, so that naming it keeps the stored cells.
         changed = {name: revision for name, revision in shared.items() if revision > 1}
-        return {"method": self.declared.revision, **changed, **learners.revisions(used)}
+        return {"method": self.declared.revision, **changed, **registry.revisions(used)}
 
     def check(self, data: Data) -> None:
         declared = self.declared
@@ -113,7 +113,7 @@ class BuiltIn(Method):
         return choose_learners(map(self._expanded, datasets), rng, self.checked)
 
     def after_pilot(self, chosen: Mapping[str, Any]) -> Method:
-        return BuiltIn(self.name, self.declared, {**self.options, **chosen})
+        return BuiltInMethod(self.name, self.declared, {**self.options, **chosen})
 
     def _expanded(self, data: Data) -> Data:
         return expand(data, self.checked.expand) if self.reads_controls else data

@@ -9,8 +9,9 @@ from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import DEFAULT_LEVEL, Estimate, Key
 from dmlsweep.core.parallel import parallel_map
 from dmlsweep.errors import InfeasibleError, InputError
-from dmlsweep.estimators import contrasts, identification
-from dmlsweep.estimators.instruments import without_redundant_instruments
+from dmlsweep.estimators import contrasts
+from dmlsweep.estimators.checks import identification
+from dmlsweep.estimators.checks.redundant_instruments import without_redundant_instruments
 from dmlsweep.estimators.method import Method
 from dmlsweep.inference import pooling
 from dmlsweep.inference.equality import with_equality_tests
@@ -73,7 +74,7 @@ def _allowing_for_few_rows(data: Data, estimates: list[Estimate]) -> list[Estima
 
 
 def _imputed(method: Method, data: Data, rng: np.random.Generator, level: float) -> list[Estimate]:
-    from dmlsweep.inference.imputation import complete
+    from dmlsweep.imputation.chained_equations import complete
 
     copies = parallel_map(
         lambda stream: _checked(method, complete(data, stream), stream, level),

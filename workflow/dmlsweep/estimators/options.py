@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
-from dmlsweep import learners
 from dmlsweep.core.estimate import Key
 from dmlsweep.core.options import Number, Options, Whole
+from dmlsweep.learners import registry as learners
 
 
 def _as_list(value: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Estimate
 from dmlsweep.core.parallel import on_step
-from dmlsweep.estimators.dml import on_controls
+from dmlsweep.estimators.cross_fitted import on_controls
 from dmlsweep.estimators.options import CrossFitOptions
 
 # A pilot on one table takes half its rows, within these bounds.

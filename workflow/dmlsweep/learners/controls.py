@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from dmlsweep.core.kernels import kernel
 from dmlsweep.core.linear_algebra import unit_columns
 from dmlsweep.learners import sparse_columns
-from dmlsweep.learners.compiled import kernel
 from dmlsweep.learners.weights import Weights, on_rows
 
 # Passes over all columns go through about this many values at a time, to stay in the cache.

@@ -10,7 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from dmlsweep.core.parallel import one_library_thread, parallel_map
 from dmlsweep.errors import InfeasibleError, InputError
-from dmlsweep.learners import Supplied
+from dmlsweep.learners.registry import Supplied
 from dmlsweep.learners.task import Batch, Prediction, Task
 
 

@@ -5,12 +5,12 @@ from math import isqrt
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from dmlsweep.core.kernels import inner_kernel, kernel
 from dmlsweep.core.parallel import parallel_map
-from dmlsweep.learners import lanes
-from dmlsweep.learners.compiled import inner_kernel, kernel
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.screening import screen, strongest
 from dmlsweep.learners.task import Batch, Prediction, Task
+from dmlsweep.learners.trees import lanes
 
 _PUBLISHED_NEIGHBOURS = 10
 _TUNED_COLUMNS = 16

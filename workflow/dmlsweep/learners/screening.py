@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dmlsweep.learners.compiled import kernel
+from dmlsweep.core.kernels import kernel
 from dmlsweep.learners.controls import Controls, chunks
 from dmlsweep.learners.task import Batch, Task
 from dmlsweep.learners.weights import Weights, mean, variance, weighted

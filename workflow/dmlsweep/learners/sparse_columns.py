@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmlsweep.learners.compiled import kernel
+from dmlsweep.core.kernels import kernel
 
 # Beyond this share of other values, or on fewer rows, vector instructions on all rows are faster.
 _DENSEST = 0.1

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.core.errors import NumbaError
 
-from dmlsweep import learners
 from dmlsweep.core.parallel import one_library_thread
 from dmlsweep.errors import InputError
+from dmlsweep.learners import registry
 from dmlsweep.learners.faults import machine_fault
 from dmlsweep.learners.task import Batch, Prediction, Task
 
@@ -24,7 +24,7 @@ class Candidates(NamedTuple):
 
 def _with_inner(learner: Any, batch: Batch) -> list[Prediction]:
     """Run a learner, refitting it on each inner split if it gave no inner predictions itself."""
-    run = learners.load(learner)
+    run = registry.load(learner)
     with one_library_thread():
         found = run(batch)
         if all(
@@ -57,12 +57,12 @@ def run_library(batch: Batch) -> Candidates:
     A fault of the machine or of the installation is raised, lest it change the stack's numbers.
     """
     candidates = Candidates({}, [])
-    for place, name in enumerate(learners.names(batch.library)):
+    for place, name in enumerate(registry.names(batch.library)):
         try:
             found = _with_inner(batch.library[place], batch)
             if not all(part is None or np.isfinite(part).all() for both in found for part in both):
                 raise ArithmeticError("some predictions are not finite")
-            if learners.is_bounded(batch.library[place]):
+            if registry.is_bounded(batch.library[place]):
                 found = list(map(_bounded, batch.tasks, found))
             candidates.predictions[place] = found
         except Exception as error:

@@ -19,13 +19,15 @@ from snakemake_interface_scheduler_plugins.registry import SchedulerPluginRegist
 from dmlsweep import report
 from dmlsweep.errors import InputError
 from dmlsweep.pipeline import slurm
-from dmlsweep.sweep import clean, fork_server, guard, precision
-from dmlsweep.sweep.collect import planned_counts
-from dmlsweep.sweep.plan import Plan
 from dmlsweep.sweep.scaffold import RUN_FILE
-from dmlsweep.sweep.store import write_json
-from dmlsweep.sweep.study import Study
-from dmlsweep.sweep.worker import HEAD_VARIABLE
+from dmlsweep.sweep.store import clean, lock
+from dmlsweep.sweep.store.cell_store import write_json
+from dmlsweep.sweep.store.collect import planned_counts
+from dmlsweep.sweep.study import precision
+from dmlsweep.sweep.study.grid import Study
+from dmlsweep.sweep.study.plan import Plan
+from dmlsweep.sweep.worker import fork_server
+from dmlsweep.sweep.worker.job import HEAD_VARIABLE
 
 if TYPE_CHECKING:
     from dmlsweep.pipeline.slurm_executor import Shortages
@@ -83,7 +85,7 @@ class Head:
             self._set_defaults(arguments)
             if executor.common_settings.dryrun_exec:
                 return self._pretend(partial(execute, **arguments))
-            with guard.sole_sweep(), guard.writing_to(self.study.results):
+            with lock.sole_sweep(), lock.writing_to(self.study.results):
                 self._is_guarded = True
                 if executor.name == "slurm":
                     self._use_slurm(arguments)

@@ -12,7 +12,7 @@ from typing import Any
 
 from dmlsweep.errors import InputError
 from dmlsweep.sweep.scaffold import SNAKEFILE
-from dmlsweep.sweep.study import Study
+from dmlsweep.sweep.study.grid import Study
 
 _LINES_IN_ERROR = 40
 

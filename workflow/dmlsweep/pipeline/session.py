@@ -13,7 +13,7 @@ from dmlsweep.sweep.scaffold import RUN_FILE
 
 if TYPE_CHECKING:
     from dmlsweep.pipeline.head import Head
-    from dmlsweep.sweep.cost import Cost
+    from dmlsweep.sweep.study.cost import Cost
 
 
 class Session:

@@ -33,7 +33,7 @@ class NoAnswerError(Exception):
     """A Slurm command failed, so nothing is known."""
 
 
-class Listed(NamedTuple):
+class ListedJob(NamedTuple):
     state: str
     reason: str
 
@@ -59,21 +59,23 @@ def _ask(*command: str) -> list[list[str]]:
     return [line.strip().split("|", 2) for line in answer.stdout.splitlines() if "|" in line]
 
 
-def _listing(*command: str) -> dict[str, Listed]:
+def _listing(*command: str) -> dict[str, ListedJob]:
     # sacct says "CANCELLED by 1000".
-    return {job: Listed(state.partition(" ")[0], "".join(r)) for job, state, *r in _ask(*command)}
+    return {
+        job: ListedJob(state.partition(" ")[0], "".join(r)) for job, state, *r in _ask(*command)
+    }
 
 
-def in_queue(run: str, *scope: str) -> dict[str, Listed]:
+def in_queue(run: str, *scope: str) -> dict[str, ListedJob]:
     """The run's jobs. The queue forgets a job some minutes after its end."""
     return _listing(*_SQUEUE, *scope, "--states=all", "--format=%i|%T|%r", "--name", run)
 
 
-def in_any_queue(run: str) -> dict[str, Listed]:
+def in_any_queue(run: str) -> dict[str, ListedJob]:
     return in_queue(run, _EVERY_CLUSTER)
 
 
-def in_accounts(run: str) -> dict[str, Listed]:
+def in_accounts(run: str) -> dict[str, ListedJob]:
     options = ("-X", "--parsable2", "--noheader", "--format=JobID,State", "--starttime=now-14days")
     return _listing("sacct", *options, _EVERY_CLUSTER, "--name", run)
 

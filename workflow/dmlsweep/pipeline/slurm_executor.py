@@ -18,7 +18,7 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from dmlsweep.pipeline import slurm
 
-Source = Callable[[str], dict[str, slurm.Listed]]
+Source = Callable[[str], dict[str, slurm.ListedJob]]
 # How often a job, known by its wildcards, has run short of "time" or of "memory".
 Shortages = Counter[tuple[tuple[str, ...], str]]
 
@@ -162,7 +162,7 @@ class Executor(plugin.Executor):
                 self._conclude(each, state)
         self._submit_refused()
 
-    def _listings(self, wanted: set[str]) -> dict[Source, dict[str, slurm.Listed]]:
+    def _listings(self, wanted: set[str]) -> dict[Source, dict[str, slurm.ListedJob]]:
         """The answers of as many sources as it takes to find `wanted`."""
         listings, errors = {}, []
         for source in self._sources:
@@ -178,7 +178,7 @@ class Executor(plugin.Executor):
             self._say_once(f"Slurm does not answer, so the sweep waits: {errors[0]}")
         return listings
 
-    def _cancel_strays(self, listings: dict[Source, dict[str, slurm.Listed]]) -> None:
+    def _cancel_strays(self, listings: dict[Source, dict[str, slurm.ListedJob]]) -> None:
         """An `sbatch` that reports a time-out may have queued its job all the same."""
         with self._submitting:
             strays = {
@@ -190,7 +190,7 @@ class Executor(plugin.Executor):
         slurm.cancel(self.run_uuid, strays)
 
     def _state(
-        self, info: SubmittedJobInfo, listings: dict[Source, dict[str, slurm.Listed]]
+        self, info: SubmittedJobInfo, listings: dict[Source, dict[str, slurm.ListedJob]]
     ) -> str | None:
         """How the job ended, or None if it may still run."""
         number = str(info.external_jobid)

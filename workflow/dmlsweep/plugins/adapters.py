@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from dmlsweep.core.absorbed_dummies import with_dummies
 from dmlsweep.core.data import Data
-from dmlsweep.core.dummies import with_dummies
 from dmlsweep.core.estimate import DEFAULT_LEVEL, Estimate
 from dmlsweep.errors import InfeasibleError, InputError
-from dmlsweep.estimators.features import Feature
+from dmlsweep.estimators.checks.features import Feature
 from dmlsweep.estimators.method import Method
-from dmlsweep.learners import Supplied
-from dmlsweep.plugins import python_modules, r_objects, r_process, runtime, snapshots
+from dmlsweep.learners.registry import Supplied
+from dmlsweep.plugins import runtime, snapshots
 from dmlsweep.plugins.caught_warnings import caught
+from dmlsweep.plugins.python import modules
+from dmlsweep.plugins.r import objects, process
 from dmlsweep.plugins.references import is_r, is_reference, split
 
 _MOST_WARNINGS = 10
@@ -84,10 +86,10 @@ class PluginMethod(Method):
     ) -> tuple[list[Estimate], list[str]]:
         file, name = split(self.name)
         frozen = runtime.current(file)
-        function = python_modules.function(frozen, name)
+        function = modules.function(frozen, name)
         self._was_given_level = _names_level(function)
         given = ({"level": level} if self._was_given_level else {}) | _own(self.options)
-        with python_modules.calling(frozen), caught() as told:
+        with modules.calling(frozen), caught() as told:
             # A plug-in that centres in place must not change what the next one sees.
             result = function(data.copy(), rng, **given)
         returned = list(result) if isinstance(result, list | tuple) else [result]
@@ -104,10 +106,10 @@ class PluginMethod(Method):
         self, data: Data, rng: np.random.Generator, level: float
     ) -> tuple[list[Estimate], list[str]]:
         file, name = split(self.name)
-        given = {"data": r_objects.from_data(data), "options": self.options, "level": level}
-        result, told = r_process.call(runtime.current(file), name, rng, **given)
+        given = {"data": objects.from_data(data), "options": self.options, "level": level}
+        result, told = process.call(runtime.current(file), name, rng, **given)
         with _blaming(self.name):
-            return r_objects.to_estimates(result), told
+            return objects.to_estimates(result), told
 
 
 class PluginDesign:
@@ -124,13 +126,13 @@ class PluginDesign:
         file, name = split(self.name)
         frozen = runtime.current(file)
         if is_r(file):
-            result, told = r_process.call(frozen, name, rng, options=self.parameters)
+            result, told = process.call(frozen, name, rng, options=self.parameters)
             for text in told:
                 warnings.warn(f"{self.name}: {text}", stacklevel=1)
             with _blaming(self.name):
-                return r_objects.to_data(result)
-        function = python_modules.function(frozen, name)
-        with python_modules.calling(frozen):
+                return objects.to_data(result)
+        function = modules.function(frozen, name)
+        with modules.calling(frozen):
             data = function(rng, **_own(self.parameters))
         if not isinstance(data, Data):
             raise InputError(f"{self.name} must return a dmlsweep.Data, not {type(data).__name__}")

@@ -7,7 +7,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dmlsweep.plugins import opened_files, python_modules, python_source, r_process, randomness
+from dmlsweep.plugins import opened_files, randomness
+from dmlsweep.plugins.python import modules, source
+from dmlsweep.plugins.r import process
 from dmlsweep.plugins.references import Snapshot, is_r, split
 from dmlsweep.plugins.snapshots import snapshot
 
@@ -31,13 +33,13 @@ def pin(snapshots: Mapping[str, Snapshot]) -> None:
         return
     pinned.clear()
     pinned.update(snapshots)
-    python_modules.forget()
-    r_process.forget()
+    modules.forget()
+    process.forget()
     opened_files.start(snapshots.values())
     _libraries.clear()
     for frozen in (each for each in snapshots.values() if not is_r(each["file"])):
         own = {Path(file).parts[0].removesuffix(".py") for file in frozen["sources"]}
-        _libraries.update(python_source.imported(frozen) - own - sys.stdlib_module_names)
+        _libraries.update(source.imported(frozen) - own - sys.stdlib_module_names)
 
 
 def current(file: str) -> Snapshot:
@@ -47,17 +49,17 @@ def current(file: str) -> Snapshot:
 def load(reference: str) -> Any:
     """Run a Python file, once for each version of it, and return the named object."""
     file, name = split(reference)
-    return python_modules.load(current(file), name)
+    return modules.load(current(file), name)
 
 
 def is_loading() -> bool:
     """Whether a plug-in's file is being run, rather than one of its functions."""
-    return r_process.is_loading or randomness.is_importing()
+    return process.is_loading or randomness.is_importing()
 
 
 def observed() -> Observed:
     """What the plug-ins have used since they were pinned."""
-    versions = dict(r_process.versions)
+    versions = dict(process.versions)
     for library in sorted(_libraries):
         if library in sys.modules:
             versions.update(_versions_of(library))
@@ -67,7 +69,7 @@ def observed() -> Observed:
 def current_versions(names: Iterable[str]) -> dict[str, str | None]:
     """What is installed now under the names that `observed` gives, without running a plug-in."""
     names = list(names)
-    of_r = r_process.installed(name for name in names if name.partition(":")[0] == "R")
+    of_r = process.installed(name for name in names if name.partition(":")[0] == "R")
     return {name: of_r[name] if name in of_r else _version(name) for name in names}
 
 
@@ -93,6 +95,6 @@ _providers = cache(metadata.packages_distributions)
 
 def describe(error: BaseException) -> str:
     """The error in one line, after the last line of a plug-in that it passed through."""
-    if isinstance(error, r_process.RError):
+    if isinstance(error, process.RError):
         return str(error)
-    return f"{python_modules.place_of(error)}{type(error).__name__}: {error}"
+    return f"{modules.place_of(error)}{type(error).__name__}: {error}"

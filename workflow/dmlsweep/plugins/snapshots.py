@@ -11,7 +11,8 @@ from pathlib import Path
 from types import ModuleType
 
 from dmlsweep.errors import InputError, unknown
-from dmlsweep.plugins import python_source, r_source
+from dmlsweep.plugins.python import source as python_source
+from dmlsweep.plugins.r import source as r_source
 from dmlsweep.plugins.references import Snapshot, check_name, is_r, is_reference, split
 
 

@@ -92,7 +92,8 @@ def table(
     `results`, `estimators` and `where` are as for `figure`. With a `caption`, which is LaTeX, the
     table is a float.
     """
-    from dmlsweep.report import compact, latex, selection
+    from dmlsweep.report import selection
+    from dmlsweep.report.tables import compact, latex
 
     chosen = selection.of_folder(_folder(results), trimmed).choose(estimators, where)
     made = compact.table(chosen, measures, against, mcse)

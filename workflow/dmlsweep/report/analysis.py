@@ -1,19 +1,20 @@
 """Everything that the tables, the figures and the page are drawn from, worked out once."""
 
-from dmlsweep.report import prefixes, published, scenarios, selection, verdict
-from dmlsweep.report.collected import Results
+from dmlsweep.report import prefixes, scenarios, selection, verdict
+from dmlsweep.report.collected import CollectedTables
 from dmlsweep.report.measures import summarise
+from dmlsweep.report.papers import comparison
 
 
 class Analysis:
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: CollectedTables) -> None:
         self.results = results
         self.summary = summarise(results, trimmed=False)
         self.trimmed = summarise(results, trimmed=True)
         self.ranked = verdict.standings(results, self.summary)
         self.selection = selection.everything(results, self.summary)
         self.prefixes = prefixes.longest_run(results, self.summary)
-        self.published = published.compare(results, self.summary)
+        self.published = comparison.compare(results, self.summary)
         self.titles = scenarios.titles(results)
         self.families = scenarios.families(results)
 

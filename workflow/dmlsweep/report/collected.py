@@ -34,7 +34,7 @@ class Draws(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Results:
+class CollectedTables:
     """`cells` has a row for each value of KEYS, and `rows["cell"]` points into it.
 
     A cell's `series` names its estimator and, if need be, its score. Its `target` names its
@@ -114,7 +114,7 @@ class Results:
         return Draws(*(column[span] for column in self._columns))
 
 
-def load(folder: Path) -> Results:
+def load(folder: Path) -> CollectedTables:
     files.require_sources(folder)
     study = json.loads((folder / "study.json").read_text(encoding="utf-8"))
     has_intervals = "level" in study
@@ -137,7 +137,7 @@ def load(folder: Path) -> Results:
         series=cells["estimator"].mask(several, cells["estimator"] + " (" + cells["score"] + ")"),
     )
     weights = pd.read_parquet(folder / "weights.parquet")
-    return Results(study, cells, rows.drop(columns=KEYS), weights)
+    return CollectedTables(study, cells, rows.drop(columns=KEYS), weights)
 
 
 def _target(estimand: str, arm: str, group: str) -> str:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from dmlsweep.core.output import replacing
+from dmlsweep.core.files import replacing
 from dmlsweep.errors import InputError
 
 # Raise it whenever the same tables give another report.

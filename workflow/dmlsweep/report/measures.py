@@ -5,7 +5,7 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from dmlsweep.report.collected import EXTRA, Results
+from dmlsweep.report.collected import EXTRA, CollectedTables
 
 # Monte Carlo intervals are at 95%, whatever the level of the estimators' own.
 Z95 = NormalDist().inv_cdf(0.975)
@@ -41,7 +41,7 @@ _NEED_THETA = ["bias", "median_bias", "mse", "rmse", "coverage", "rejection"]
 
 # An estimate may be so large that its square overflows. Such measures are left blank.
 @np.errstate(all="ignore")
-def summarise(results: Results, trimmed: bool) -> pd.DataFrame:
+def summarise(results: CollectedTables, trimmed: bool) -> pd.DataFrame:
     """`results.cells` with its counts and measures. Intervals are judged on all replications."""
     usable, rows = results.usable, results.rows
     kept = usable[~usable["dropped"]] if trimmed else usable

@@ -12,11 +12,12 @@ from markupsafe import Markup, escape
 from matplotlib.mathtext import math_to_image
 
 from dmlsweep.core.estimate import ESTIMANDS
-from dmlsweep.core.output import replacing
-from dmlsweep.report import advice, contents, figures, files, latex, scenarios, verdict
+from dmlsweep.core.files import replacing
+from dmlsweep.report import advice, figures, files, scenarios, verdict
 from dmlsweep.report.analysis import Analysis
 from dmlsweep.report.figures import style
-from dmlsweep.report.tables import Entry, Table, as_csv
+from dmlsweep.report.tables import contents, latex
+from dmlsweep.report.tables.table import Table, TableEntry, as_csv
 
 # A browser is slow to sort more. The CSV and LaTeX files hold every row.
 MOST_ROWS = 5000
@@ -124,7 +125,7 @@ def _body(table: Table) -> Markup:
     return Markup("\n".join("<tr>" + "".join(map(_cell, row)) for row in table.rows[:MOST_ROWS]))
 
 
-def _cell(entry: Entry) -> str:
+def _cell(entry: TableEntry) -> str:
     text, mcse, value = entry
     if value is not None:
         error = f" <small>({mcse})</small>" if mcse else ""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from dmlsweep.report.collected import Results
+from dmlsweep.report.collected import CollectedTables
 from dmlsweep.report.keys import KEYS
 from dmlsweep.report.measures import Z95, summarise
 
@@ -14,7 +14,7 @@ SHORTEST_RUN = 200
 TOLERANCE = 0.1
 
 
-def longest_run(results: Results, summary: pd.DataFrame) -> pd.DataFrame:
+def longest_run(results: CollectedTables, summary: pd.DataFrame) -> pd.DataFrame:
     """The measures on the first `first` replications of the scenario that has the most."""
     longest = summary.loc[summary["replications"].idxmax()]
     if longest["replications"] < SHORTEST_RUN:

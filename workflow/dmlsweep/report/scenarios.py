@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dmlsweep.report.collected import Results
+from dmlsweep.report.collected import CollectedTables
 
 Box = dict[str, frozenset[Any]]
 
@@ -41,7 +41,7 @@ def value_text(value: Any) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-def titles(results: Results) -> dict[str, str]:
+def titles(results: CollectedTables) -> dict[str, str]:
     """Each scenario's label, less its design where all have the same."""
     scenarios = results.study["scenarios"]
     implied = len(scenarios) > 1 and len({entry["design"] for entry in scenarios}) == 1
@@ -49,7 +49,7 @@ def titles(results: Results) -> dict[str, str]:
     return {label: label.removeprefix(prefix) for label in results.parameters}
 
 
-def designs(results: Results) -> Iterator[tuple[str, str, int, dict[str, list[str]]]]:
+def designs(results: CollectedTables) -> Iterator[tuple[str, str, int, dict[str, list[str]]]]:
     """Each design with its description, its number of scenarios and its parameters' values."""
     about = {entry["design"]: entry.get("description", "") for entry in results.study["scenarios"]}
     for design, scenarios in _by_design(results).items():
@@ -58,7 +58,7 @@ def designs(results: Results) -> Iterator[tuple[str, str, int, dict[str, list[st
         yield design, about[design], len(scenarios), texts
 
 
-def families(results: Results) -> list[Family]:
+def families(results: CollectedTables) -> list[Family]:
     """The study's grids, joined wherever two of them form a larger one."""
     names, found = titles(results), []
     for design, scenarios in _by_design(results).items():
@@ -83,7 +83,7 @@ def families(results: Results) -> list[Family]:
     return found
 
 
-def _by_design(results: Results) -> dict[str, dict[str, dict[str, Any]]]:
+def _by_design(results: CollectedTables) -> dict[str, dict[str, dict[str, Any]]]:
     """Every scenario of a design gets the same parameters, with values that can be hashed."""
     given: dict[str, dict[str, Any]] = {}
     for entry in results.study["scenarios"]:

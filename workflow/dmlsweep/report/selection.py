@@ -10,7 +10,7 @@ import pandas as pd
 
 from dmlsweep.errors import InputError, unknown
 from dmlsweep.report import collected
-from dmlsweep.report.collected import EXTRA, Results
+from dmlsweep.report.collected import EXTRA, CollectedTables
 from dmlsweep.report.keys import TARGET
 from dmlsweep.report.measures import HEADINGS, summarise
 from dmlsweep.report.scenarios import describe, hashable, ordered
@@ -30,7 +30,7 @@ class Line(NamedTuple):
         return [self.cells.get(value, self.cells.get(None, -1)) for value in values]
 
 
-class Layout(NamedTuple):
+class PanelLayout(NamedTuple):
     """The values of the axis, and by the title of each panel its lines, by name."""
 
     values: list[Any]
@@ -38,10 +38,10 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Selection:
+class CellSelection:
     """`summary` holds every cell, with its `setting`; `chosen` points into it."""
 
-    results: Results
+    results: CollectedTables
     summary: pd.DataFrame
     chosen: Sequence[int]
 
@@ -49,7 +49,7 @@ class Selection:
     def partial(self) -> str:
         return self.results.partial
 
-    def only(self, cells: Sequence[int]) -> "Selection":
+    def only(self, cells: Sequence[int]) -> "CellSelection":
         return replace(self, chosen=cells)
 
     def _cells(self) -> list[Any]:
@@ -68,7 +68,7 @@ class Selection:
 
     def choose(
         self, estimators: str | Sequence[str] | None, where: Mapping[str, Any] | None
-    ) -> "Selection":
+    ) -> "CellSelection":
         cells = self._cells()
         if estimators is not None:
             names = _listed(estimators, "estimator")
@@ -77,7 +77,7 @@ class Selection:
             cells = _having(cells, name, _listed(wanted, name))
         return self.only([cell.Index for cell in cells])
 
-    def lay_out(self, against: str | None) -> Layout:
+    def lay_out(self, against: str | None) -> PanelLayout:
         """A panel for each combination of whatever else varies, but for the estimators' options."""
         cells = self._cells()
         option = any(against in cell.varied for cell in cells)
@@ -108,7 +108,7 @@ class Selection:
         titles = [describe(dict(item for item in place if item not in shared)) for place in kept]
         # Beside groups or arms, the estimate for all of them has nothing to be named by.
         blank = "overall" if len(kept) > 1 else ""
-        return Layout(
+        return PanelLayout(
             ordered(dict.fromkeys(value for place in kept for value in values[place])),
             {title or blank: places[place] for title, place in zip(titles, kept, strict=True)},
         )
@@ -127,12 +127,12 @@ def line_name(cell: Any, against: str | None) -> str:
     return cell.family + f" {others}".rstrip() + cell.series.removeprefix(cell.estimator)
 
 
-def of_folder(folder: Path, trimmed: bool) -> Selection:
+def of_folder(folder: Path, trimmed: bool) -> CellSelection:
     results = collected.load(folder)
     return everything(results, summarise(results, trimmed))
 
 
-def everything(results: Results, summary: pd.DataFrame) -> Selection:
+def everything(results: CollectedTables, summary: pd.DataFrame) -> CellSelection:
     parameters = {
         scenario: {
             f"parameter_{name}" if name in (*_OWN, "score") else name: hashable(value)
@@ -145,7 +145,7 @@ def everything(results: Results, summary: pd.DataFrame) -> Selection:
         | {name: value for name, value in zip(TARGET, target, strict=True) if value}
         for scenario, design, *target in summary[["scenario", *_OWN]].itertuples(index=False)
     ]
-    return Selection(results, summary.assign(setting=settings), range(len(summary)))
+    return CellSelection(results, summary.assign(setting=settings), range(len(summary)))
 
 
 def _listed(given: Any, what: str) -> list[Any]:

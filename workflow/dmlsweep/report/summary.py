@@ -6,17 +6,17 @@ from typing import Any
 
 import pandas as pd
 
-from dmlsweep.core.output import of_one_type, replacing
+from dmlsweep.core.files import of_one_type, replacing
 from dmlsweep.report import files
-from dmlsweep.report.collected import EXTRA, Results
+from dmlsweep.report.collected import EXTRA, CollectedTables
 from dmlsweep.report.keys import KEYS
 from dmlsweep.report.measures import mcse_of, summarise
-from dmlsweep.report.tables import as_csv
+from dmlsweep.report.tables.table import as_csv
 
 FORMAT = 2
 
 
-def write(results: Results, folder: Path) -> None:
+def write(results: CollectedTables, folder: Path) -> None:
     both = pd.concat([summarise(results, trimmed) for trimmed in (False, True)])
     both = both.sort_index(kind="stable").reset_index(drop=True)
     keys = both[KEYS[2:]].mask(both[KEYS[2:]] == "")

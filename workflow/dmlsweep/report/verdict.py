@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import bdtr, chdtri, stdtrit
 
 from dmlsweep.core.estimate import critical_value
-from dmlsweep.report.collected import Results
+from dmlsweep.report.collected import CollectedTables
 from dmlsweep.report.keys import KEYS
 from dmlsweep.report.measures import Z95, lengths
 
@@ -32,7 +32,7 @@ class Difference(NamedTuple):
         return bool(self.mean > stdtrit(self.pairs - 1, 0.975) * self.mcse)
 
 
-def paired(results: Results, cell: int, other: int, power: int) -> Difference:
+def paired(results: CollectedTables, cell: int, other: int, power: int) -> Difference:
     """The mean of (θ̂ − θ)^power in `cell` less that in `other`, on the draws that both have."""
     first, second = results.draws(cell), results.draws(other)
     _, here, there = np.intersect1d(
@@ -44,7 +44,7 @@ def paired(results: Results, cell: int, other: int, power: int) -> Difference:
     return Difference(len(gaps), gaps.mean(), gaps.std(ddof=1) / np.sqrt(len(gaps)))
 
 
-def standings(results: Results, summary: pd.DataFrame) -> pd.DataFrame:
+def standings(results: CollectedTables, summary: pd.DataFrame) -> pd.DataFrame:
     """`summary` with each cell's standing in its contest, and its distance from the leader."""
     covered = (summary["coverage"] * summary["intervals"]).round().fillna(0).astype(int)
     # A replication that gives no interval has not covered the effect.
@@ -88,7 +88,7 @@ def standings(results: Results, summary: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _wide(results: Results, summary: pd.DataFrame, valid: pd.Series) -> pd.Series:
+def _wide(results: CollectedTables, summary: pd.DataFrame, valid: pd.Series) -> pd.Series:
     """Whether each cell's intervals are too long to be of use, beyond Monte Carlo error."""
     usable = results.usable
     each = lengths(usable).dropna()
@@ -107,7 +107,7 @@ def _wide(results: Results, summary: pd.DataFrame, valid: pd.Series) -> pd.Serie
     return ~(length - margin <= OVER_RIVAL * shortest)
 
 
-def against_oracle(results: Results, summary: pd.DataFrame) -> pd.DataFrame:
+def against_oracle(results: CollectedTables, summary: pd.DataFrame) -> pd.DataFrame:
     """Each cell less `oracle-ols`, draw by draw. The noise that they share cancels."""
     oracles = summary[summary["method"] == "oracle-ols"].drop_duplicates("contest")
     contests, records = summary.groupby("contest").indices, []

@@ -4,7 +4,7 @@ import itertools
 import shutil
 from pathlib import Path
 
-from dmlsweep.core.output import replacing
+from dmlsweep.core.files import replacing
 from dmlsweep.errors import InputError, unknown
 
 _PACKAGE = Path(__file__).resolve().parents[1]

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dmlsweep.report import published
 from dmlsweep.report.analysis import Analysis
 from dmlsweep.report.figures import distributions, kinds, overview, trends
 from dmlsweep.report.figures.grids import SWEPT, Grids, joined, numbered
 from dmlsweep.report.figures.kinds import Plot
 from dmlsweep.report.figures.style import Looks, chunks
 from dmlsweep.report.measures import HEADINGS
+from dmlsweep.report.papers import comparison
 
 # The most series and scenarios in one figure of coverage.
 _SIDE_BY_SIDE, _ONE_BELOW_ANOTHER = 8, 80
@@ -30,7 +30,7 @@ def plots(analysis: Analysis) -> Iterator[Plot]:
     yield from _outliers(analysis, looks)
     yield from _prefixes(analysis, looks)
     compared = analysis.published
-    for paper, rows in compared[compared["verdict"] != published.LEFT_OUT].groupby("paper"):
+    for paper, rows in compared[compared["verdict"] != comparison.LEFT_OUT].groupby("paper"):
         draw = partial(overview.reproduction, rows, looks)
         yield Plot(kinds.PUBLISHED, "Published and reproduced:", str(paper), 8, draw)
 

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
-from dmlsweep.report.collected import Results
+from dmlsweep.report.collected import CollectedTables
 from dmlsweep.report.figures.sheet import Sheet
 from dmlsweep.report.figures.style import (
     DEVIATION,
@@ -58,7 +58,7 @@ def _bars(axes: Axes, sample: np.ndarray, edges: np.ndarray, colour: str, alpha:
 
 
 def histograms(
-    results: Results, grid: list[tuple[str, list[Any]]], trimmed: bool, looks: Looks
+    results: CollectedTables, grid: list[tuple[str, list[Any]]], trimmed: bool, looks: Looks
 ) -> Sheet:
     """`grid` has each row's name and cells, with None for a gap. Unnamed rows run on."""
     named = bool(grid[0][0])
@@ -122,7 +122,7 @@ def _histogram(
     _note(axes, note)
 
 
-def comparison(results: Results, groups: list[list[Any]], looks: Looks) -> Sheet:
+def comparison(results: CollectedTables, groups: list[list[Any]], looks: Looks) -> Sheet:
     """The estimators' densities on one axis, in a panel for each group."""
     samples = {
         cell.series: results.draws(cell.Index).deviation for group in groups for cell in group
@@ -156,7 +156,9 @@ def _wrapped(count: int, widest: int) -> tuple[int, int]:
     return rows, -(-count // rows)
 
 
-def outliers(results: Results, cells: list[Any], titles: dict[str, str], looks: Looks) -> Sheet:
+def outliers(
+    results: CollectedTables, cells: list[Any], titles: dict[str, str], looks: Looks
+) -> Sheet:
     rows, columns = _wrapped(len(cells), 3)
     ring: dict[str, Any] = {"marker": "o", "ls": "", "mfc": "none", "color": "black", "ms": 5}
     legend = [handle("dropped by trimming", **ring)] if results.usable["dropped"].any() else []
@@ -183,7 +185,7 @@ def outliers(results: Results, cells: list[Any], titles: dict[str, str], looks: 
     return sheet
 
 
-def zips(results: Results, cells: list[Any], looks: Looks) -> Sheet:
+def zips(results: CollectedTables, cells: list[Any], looks: Looks) -> Sheet:
     """Each estimator's intervals, ranked by how strongly they contradict the truth."""
     rows, columns = _wrapped(len(cells), 5)
     level = 100 * results.level

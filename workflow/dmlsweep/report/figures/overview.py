@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from dmlsweep.report import published
 from dmlsweep.report.figures.sheet import CHARACTER, Sheet
 from dmlsweep.report.figures.style import GUIDE, LARGEST, Looks, handle, shorten, width, wrap
 from dmlsweep.report.measures import Z95, wilson
+from dmlsweep.report.papers import comparison
 from dmlsweep.report.verdict import UNDERCOVERS
 
 
@@ -65,13 +65,13 @@ def reproduction(compared: pd.DataFrame, looks: Looks) -> Sheet:
     edge = float(np.clip(1.1 * compared[["z", "sd_z"]].abs().max(axis=None), 5, 12))
     for row, (measure, word, score) in enumerate([("bias", "bias", "z"), ("sd", "SD", "sd_z")]):
         both = sheet.axes(row, 0, f"Published {word}", f"Our {word}")
-        scores = sheet.axes(row, 1, f"z of the {word} (shaded: within ±{published.BAND})")
+        scores = sheet.axes(row, 1, f"z of the {word} (shaded: within ±{comparison.BAND})")
         for i, (series, rows) in enumerate(groups.items()):
             look, y = looks[series], i + 0.6 * ((np.arange(len(rows)) + 0.5) / len(rows) - 0.5)
             columns = [f"published_{measure}", measure, f"{measure}_mcse", score]
             theirs, ours, mcse, z = rows[columns].to_numpy(float).clip(-LARGEST, LARGEST).T
             both.vlines(theirs, ours - Z95 * mcse, ours + Z95 * mcse, look.color, lw=0.6, alpha=0.6)
-            beyond = abs(z) > published.BAND
+            beyond = abs(z) > comparison.BAND
             for kept, fill in ((~beyond, look.color), (beyond, "white")):
                 both.plot(theirs[kept], ours[kept], look.marker, color=look.color, mfc=fill)
                 for marker, at in (
@@ -83,7 +83,7 @@ def reproduction(compared: pd.DataFrame, looks: Looks) -> Sheet:
                         x = z[here].clip(-edge, edge)
                         scores.plot(x, y[here], marker, color=look.color, mfc=fill, clip_on=False)
         both.axline((0, 0), slope=1, **GUIDE)
-        scores.axvspan(-published.BAND, published.BAND, color="#EEEEEE", linewidth=0, zorder=0)
+        scores.axvspan(-comparison.BAND, comparison.BAND, color="#EEEEEE", linewidth=0, zorder=0)
         scores.axvline(0, **GUIDE)
         scores.set(xlim=(-edge, edge), ylim=(len(names) - 0.5, -0.5))
         scores.set_yticks(range(len(names)), names)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
 
-from dmlsweep.report.collected import Results
+from dmlsweep.report.collected import CollectedTables
 from dmlsweep.report.mathematics import pieces
 
 OKABE_ITO = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
@@ -91,7 +91,7 @@ class Look(NamedTuple):
 class Looks:
     """How each series is drawn and named. Oracles are grey and dashed; a second score is dotted."""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: CollectedTables) -> None:
         cells, by_estimator = results.cells, {}
         for oracle, colours in ((False, COLOURS), (True, GREYS)):
             for i, name in enumerate(cells.loc[cells["oracle"] == oracle, "estimator"].unique()):

@@ -24,7 +24,7 @@ from dmlsweep.report.figures.style import (
 )
 from dmlsweep.report.measures import RATES, Z95, mcse_of, wilson
 from dmlsweep.report.scenarios import describe, numeric, value_text
-from dmlsweep.report.selection import Selection
+from dmlsweep.report.selection import CellSelection
 
 # More lines than TOGETHER are split over panels of GROUP, side by side and on one scale.
 TOGETHER, GROUP, COLUMNS = 8, 6, 6
@@ -60,7 +60,7 @@ def groups(names: list[str], oracles: set[str]) -> list[list[str]]:
 
 
 def draw(
-    selection: Selection,
+    selection: CellSelection,
     measures: str | Sequence[str],
     against: str,
     looks: Looks | None = None,

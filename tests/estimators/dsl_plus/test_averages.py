@@ -1,0 +1,154 @@
+"""The average effects of dsl-plus, and the overlap rule."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.base import BaseEstimator
+
+import dmlsweep
+from dmlsweep import Data
+from dmlsweep.core.parallel import using_threads
+from dmlsweep.estimators.checks import overlap
+from dmlsweep.estimators.dsl_plus.averages.grid import HINGE_UP, Factor, Grid, dummy
+from dmlsweep.estimators.dsl_plus.averages.regression import SplineDraw
+from dmlsweep.estimators.dsl_plus.averages.surface import Regressors, Surface
+from dmlsweep.estimators.fit import NotIdentifiedError, fit
+from dmlsweep.estimators.registry import built_in_method
+from dmlsweep.learners.controls import Controls
+from dmlsweep.learners.target import Target
+
+
+def sample(n=500, p=5, noise=1.0, eligible=1.0):
+    """Confounded by a product and a step, with an effect that varies."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((n, p))
+    confounder, effect = x[:, 0] + (x[:, 0] > 0) * x[:, 1], 1 + x[:, 0]
+    d = (rng.random(n) < expit(0.6 * confounder)) & (x[:, 2] <= np.quantile(x[:, 2], eligible))
+    y = effect * d + 2 * confounder + noise * rng.standard_normal(n)
+    return Data(y, d, x, truth={"ate": effect.mean(), "sample-att": effect[d].mean()})
+
+
+def att(data, **options):
+    return dmlsweep.estimate(data, estimand="sample-att", **options)
+
+
+def test_with_little_noise_the_effect_is_found_almost_exactly():
+    data = sample(1000, noise=0.1)
+    found = att(data)
+    assert found.estimate == pytest.approx(data.truth["sample-att"], abs=0.03)
+    assert found.se < 0.03
+    assert found.extras["imbalance_after"] < 0.02 < 0.3 < found.extras["imbalance_before"]
+
+
+def test_units_offsets_and_the_order_of_columns_change_nothing():
+    data = sample()
+    moved = replace(data, y=7 - 1000 * data.y, x=(data.x * [1e-4, -3, 1, 50, 2] + 11)[:, ::-1])
+    first, second = att(data), att(moved)
+    assert (second.estimate, second.se) == pytest.approx((-1000 * first.estimate, 1000 * first.se))
+
+
+def test_threads_change_nothing():
+    method, found = built_in_method("dsl-plus", {"estimand": "ate"}), set()
+    for threads in (1, 3):
+        with using_threads(threads):
+            (each,) = fit(method, sample(), np.random.default_rng(0))
+        found.add((each.estimate, each.se))
+    assert len(found) == 1
+
+
+def test_the_users_own_learners_serve_in_place_of_the_search():
+    own = att(sample(), learners=["ols"])
+    plain = att(sample(), method="dml-lasso", learners=["ols"], variance="jackknife")
+    assert (own.estimate, own.se) == pytest.approx((plain.estimate, plain.se))
+
+
+def test_thousands_of_idle_controls_are_screened_out():
+    data = sample(400, 3000, noise=0.5)
+    assert att(data).estimate == pytest.approx(data.truth["sample-att"], abs=0.25)
+
+
+@pytest.mark.parametrize("in_outcome", [False, True])
+def test_one_wild_control_does_not_decide(in_outcome):
+    data = sample()
+    row, x, y = data.d.argmax(), data.x.copy(), data.y.copy()
+    x[row, 0] += 1000
+    y[row] += 2000 * in_outcome
+    found = att(replace(data, x=x, y=y))
+    assert found.covers(data.truth["sample-att"])
+    assert in_outcome or found.se < 0.2
+
+
+def test_the_adjusted_weights_reproduce_the_estimate():
+    data, rng = sample(200), np.random.default_rng(1)
+    arm, columns = data.d.astype(int), data.x.T
+    grid, treated = Grid.of(np.vstack([columns, arm])), dummy(5)
+    draws = [
+        SplineDraw(
+            [(), (treated,), (Factor(j, HINGE_UP, 9), treated)], np.zeros(3), np.r_[0, 0, 1.0]
+        )
+        for j in range(2)
+    ]
+    shared = Regressors(grid, arm, rng.lognormal(size=200), columns, 0.1, {})
+    surface = Surface(Target.standardised(data.y), draws, shared, np.arange(200) % 5)
+    population, first = arm / arm.sum(), rng.standard_normal(200) / 200
+    residuals = data.y - surface.means[arm, np.arange(200)]
+    estimate = population @ (surface.means[1] - surface.means[0]) + first @ residuals
+    weights = surface.errors_of(1, population, first).loadings
+    assert weights @ data.y == pytest.approx(estimate)
+    assert np.bincount(arm, weights) == pytest.approx([-1, 1])
+
+
+def test_rows_that_are_never_treated_leave_only_the_att():
+    with pytest.raises(NotIdentifiedError, match="estimate att instead") as refusal:
+        dmlsweep.estimate(sample(800, eligible=0.7), estimand=["ate", "att"])
+    assert [each.estimand for each in refusal.value.identified] == ["att"]
+
+
+def verdict(estimand, chances, rng, clusters=None):
+    n = len(chances)
+    d = (rng.random(n) if clusters is None else rng.random(n)[clusters]) < chances
+    arms = [
+        overlap.Arm(rows, own, np.ones(n), np.ones(n))
+        for rows, own in ((~d, 1 - chances), (d, chances))
+    ]
+    target = np.ones(n) / n if estimand == "ate" else d / d.sum()
+    return overlap.describe(estimand, target, arms, Controls(chances[None]), clusters)
+
+
+@pytest.mark.parametrize("n", [100, 500, 2000, 20_000])
+@pytest.mark.parametrize("estimand", ["ate", "att"])
+def test_strong_confounding_alone_is_not_refused(n, estimand):
+    for rng in np.random.default_rng(0).spawn(20):
+        assert "unidentified" not in verdict(estimand, expit(2.5 * rng.standard_normal(n)), rng)
+
+
+def test_few_clusters_leave_gaps_by_luck():
+    clusters = np.arange(2000) // 100
+    for rng in np.random.default_rng(0).spawn(20):
+        chances = expit(rng.standard_normal(20))[clusters]
+        assert "unidentified" not in verdict("ate", chances, rng, clusters)
+
+
+def test_a_large_pool_with_few_close_matches_identifies_the_att():
+    chances = np.r_[np.full(150, 0.8), np.full(50_000, 0.001)]
+    assert verdict("att", chances, np.random.default_rng(0))["extras"]["without_counterparts"] == 0
+
+
+def test_a_chance_of_zero_gives_a_bounded_weight():
+    class Certain(BaseEstimator):
+        def fit(self, x, y):
+            return self
+
+        def predict(self, x):
+            return np.where(x[:, 4] > 2.8, 0, 0.5)
+
+    data = sample(40_000)
+    found = dmlsweep.estimate(
+        data, "dml-lasso", estimand="ate", learners="ols", treatment_learners=[Certain()]
+    )
+    # Kish's number, where the rows without a chance weigh 50 times the rest.
+    weights = np.where(data.x[data.d == 1, 4] > 2.8, 50, 1)
+    expected = weights.sum() ** 2 / (weights @ weights)
+    assert found.extras["effective_treated"] == pytest.approx(expected, rel=0.15)

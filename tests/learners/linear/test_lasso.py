@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import Lasso, LassoCV, LinearRegression, LogisticRegression
+from sklearn.model_selection import PredefinedSplit
+from sklearn.preprocessing import StandardScaler
+
+from dmlsweep.learners.linear.coordinate_descent import solve_lasso
+from dmlsweep.learners.linear.lasso import lasso, relaxed_lasso, tuned_paths
+from dmlsweep.learners.linear.path_steps import PENALISED, RELAXED
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_solver_meets_the_optimality_conditions_on_every_column(sample, seed):
+    rng = np.random.default_rng(seed)
+    x, y = sample(50, 300, seed=seed)
+    penalties = rng.uniform(4, 15, 300)
+    penalties[7] = 0
+    beta = solve_lasso(np.ascontiguousarray(x.T), y, penalties)
+    gradient, active = x.T @ (y - x @ beta), beta != 0
+    assert 3 < active.sum() < 50
+    np.testing.assert_allclose(gradient[active], (penalties * np.sign(beta))[active], atol=1e-6)
+    assert np.all(np.abs(gradient[~active]) <= penalties[~active])
+
+
+@pytest.mark.parametrize("p", [10, 2000])
+def test_matches_scikit_learn_with_the_same_folds_and_penalties(make_batch, sample, p):
+    x, y = sample(300, p)
+    batch = make_batch(x, y, 200, settings="published")
+    (tuning,) = tuned_paths(batch, relax=False)
+    scaled = StandardScaler().fit(x[:200]).transform(x)
+    folds, smallest = PredefinedSplit(np.arange(200) % 5), 0.05 if p > 200 else 0.001
+    peer = LassoCV(cv=folds, eps=smallest, tol=1e-7).fit(scaled[:200], y[:200])
+    np.testing.assert_allclose(tuning.final.penalties, peer.alphas_, rtol=1e-4)
+    # Our inner paths rescale on their own rows, so the best step may move along the flat minimum.
+    best, curve = tuning.best[PENALISED], peer.mse_path_.mean(axis=1)
+    assert curve[best] < 1.002 * curve.min()
+    exact = Lasso(peer.alphas_[best], tol=1e-9).fit(scaled[:200], y[:200]).predict(scaled[200:])
+    np.testing.assert_allclose(lasso(batch)[0].test, exact, atol=3e-3)
+
+
+def test_finds_a_column_that_is_uncorrelated_with_the_target(make_batch):
+    rng = np.random.default_rng(1)
+    x = rng.standard_normal((500, 3000))
+    signal = x[:, 0].copy()
+    x[:, 0] += x[:, 1]
+    y = signal + 0.1 * rng.standard_normal(500)
+    assert np.std(lasso(make_batch(x, y, 400))[0].test - y[400:]) < 0.15
+
+
+@pytest.mark.parametrize("p", [10, 400])
+def test_logistic_path_matches_scikit_learn(make_batch, sample, p):
+    x, y = sample(300, p, binary=True)
+    batch = make_batch(x, y, 200)
+    (tuning,) = tuned_paths(batch, relax=False)
+    penalty = tuning.final.penalties[tuning.best[PENALISED]]
+    scaled = StandardScaler().fit(x[:200]).transform(x)
+    peer = LogisticRegression(
+        C=1 / (200 * penalty), l1_ratio=1, solver="saga", tol=1e-6, max_iter=5000
+    )
+    expected = peer.fit(scaled[:200], y[:200]).predict_proba(scaled[200:])[:, 1]
+    np.testing.assert_allclose(lasso(batch)[0].test, expected, atol=3e-3)
+
+
+def test_relaxed_lasso_is_nearly_least_squares_on_the_support(make_batch, sample):
+    x, y = sample(300, 500)
+    batch = make_batch(x, y, 200)
+    (tuning,) = tuned_paths(batch, relax=True)
+    path = tuning.final
+    support = path.working[path.coefficients[PENALISED, tuning.best[RELAXED], 1:] != 0]
+    assert {0, 2} <= set(support)
+    expected = LinearRegression().fit(x[:200, support], y[:200]).predict(x[200:, support])
+    np.testing.assert_allclose(relaxed_lasso(batch)[0].test, expected, atol=0.04)
+
+
+def awkward_table(rng, n):
+    """Dummies of rare and nested levels, powers of a skewed column, and a copy."""
+    level = rng.choice(40, n, p=(share := 1 / np.arange(1, 41)) / share.sum())
+    income = rng.lognormal(size=n)
+    dummies = np.c_[level[:, None] == np.arange(40), level[:, None] // 8 == np.arange(5)]
+    x = np.c_[dummies, dummies[:, 10:20] * income[:, None], income[:, None] ** [1, 2, 3, 1]]
+    x = x[:, x.std(axis=0) > 0]
+    return (x - x.mean(axis=0)) / x.std(axis=0), rng.normal(0, 2, 40)[level] + np.log(income)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["linear", "logistic", "separated"])
+def test_every_step_is_optimal_on_dummies_and_collinear_columns(make_batch, seed, kind):
+    rng = np.random.default_rng(seed)
+    x, signal = awkward_table(rng, 1500)
+    y = signal + rng.logistic(size=1500) * (kind != "separated")
+    y = y if kind == "linear" else (y > 0).astype(float)
+    weights = rng.lognormal(0, 0.5 * (seed % 2), 1500)
+    batch = make_batch(x, y, 1400, weights=weights)
+    assert batch.controls.sparse.is_sparse.sum() > 30
+    (tuning,) = tuned_paths(batch, relax=True)
+    path = tuning.inner[0]
+    shares = weights[path.rows] / weights[path.rows].sum()
+    columns = x[path.rows] - shares @ x[path.rows]
+    columns /= np.maximum(np.sqrt(shares @ columns**2), 1e-6)
+    assert path.support_size(path.steps_done - 1) > 20
+    for step in range(path.steps_done):
+        residual = shares * (path.target - path.predict(path.rows, PENALISED, step))
+        gradient, penalty = residual @ columns[:, path.working], path.penalties[step]
+        signs = np.sign(path.coefficients[PENALISED, step, 1:])
+        excess = np.where(signs, np.abs(gradient - signs * penalty), np.abs(gradient) - penalty)
+        assert excess.max() < (1e-4 if kind == "linear" else 3e-3) * y.std()
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_sparse_columns_give_what_dense_ones_do(make_batch, binary):
+    rng = np.random.default_rng(0)
+    x, signal = awkward_table(rng, 1500)
+    y = signal + rng.logistic(size=1500)
+    y = (y > 0).astype(float) if binary else y
+    sparse, dense = (make_batch(t, y, 1400) for t in (x, x + rng.normal(0, 1e-5, x.shape)))
+    assert not dense.controls.sparse.is_sparse.any()
+    for learner in (lasso, relaxed_lasso):
+        assert np.std(learner(sparse)[0].test - learner(dense)[0].test) < 5e-3 * y.std()
+
+
+def test_relaxed_logistic_lasso_is_nearly_maximum_likelihood_on_the_support(make_batch, sample):
+    x, y = sample(700, 100, binary=True)
+    batch = make_batch(x, y, 600)
+    (tuning,) = tuned_paths(batch, relax=True)
+    path = tuning.final
+    support = path.working[path.coefficients[PENALISED, tuning.best[RELAXED], 1:] != 0]
+    peer = LogisticRegression(C=1e6).fit(x[:600, support], y[:600])
+    expected = peer.predict_proba(x[600:, support])[:, 1]
+    np.testing.assert_allclose(relaxed_lasso(batch)[0].test, expected, atol=0.015)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_paths_without_memory_to_keep_their_fits_end_alike(make_batch, sample, monkeypatch, binary):
+    x, y = sample(400, 60, binary)
+    (kept,) = lasso(make_batch(x, y, 300))
+    monkeypatch.setattr("dmlsweep.learners.linear.lasso_path._MOST_KEPT_IN_ALL", 0)
+    batch = make_batch(x, y, 300)
+    (restarted,) = lasso(batch)
+    (tuning,) = tuned_paths(batch, relax=False)
+    assert all(path._resumable is None for path in tuning.inner)
+    assert restarted.test == pytest.approx(kept.test, abs=0.01)

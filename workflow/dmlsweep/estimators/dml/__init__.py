@@ -1,0 +1,1 @@
+"""Double machine learning: cross-fitting, and the models that it serves."""

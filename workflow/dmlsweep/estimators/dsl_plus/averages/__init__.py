@@ -1,0 +1,1 @@
+"""The average effects of dsl-plus."""

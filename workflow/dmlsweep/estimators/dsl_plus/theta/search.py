@@ -1,0 +1,151 @@
+"""Search all rows for what confounds the treatment: columns, terms made of them, smooth shapes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dmlsweep.core.data import Data, is_two_valued
+from dmlsweep.core.linear_algebra import correlations
+from dmlsweep.core.span import Span
+from dmlsweep.errors import InfeasibleError
+from dmlsweep.estimators import contrasts
+from dmlsweep.estimators.dml.learner_controls import LearnerControls
+from dmlsweep.estimators.dsl_plus.theta.choice import HARMLESS
+from dmlsweep.estimators.dsl_plus.theta.components import components
+from dmlsweep.estimators.dsl_plus.theta.equations import Equations, Term, beside, matrix
+from dmlsweep.estimators.dsl_plus.theta.linear_columns import Columns
+from dmlsweep.estimators.dsl_plus.theta.screen import Screen
+from dmlsweep.estimators.dsl_plus.theta.smooth import smooth
+from dmlsweep.estimators.dsl_plus.theta.stepwise import RebuiltError, StepwiseSearch
+from dmlsweep.estimators.dsl_plus.theta.terms_fit import TermsFit
+from dmlsweep.learners.controls import Controls
+
+# A treatment that is an exact function of this few controls is refused. A term is part of that
+# function if its loss would multiply the rounding error's square by this much.
+_FEW_CULPRITS, _CULPABLE = 3, 1e3
+# With this many rows at each of its values, only the true rule sorts a treatment without a miss.
+_ROWS_BEYOND_LUCK = 100
+
+
+class Found(NamedTuple):
+    # The fixed effects and the linear columns, which always stay.
+    base: Span
+    # How many columns it holds that were not chosen one by one.
+    unselected: int
+    # Lines of values: those that the outcome needs, and all that either equation revealed.
+    of_the_outcome: np.ndarray
+    of_either: np.ndarray
+
+
+def find(data: Data, controls: Controls, view: LearnerControls) -> Found:
+    columns, linear, dense = Columns(data, controls, view), set[int](), False
+    needed, revealed = [], []
+    for equations in _pairs(data, view.fixed):
+        search, terms = _searched(data, equations, columns, Screen(controls))
+        dense |= not search.with_columns
+        plain = [term for term in terms if term.linear]
+        anchors = [term.columns[0] for term in search.anchors + plain]
+        linear.update(anchors)
+        base = beside(search.base, matrix(plain, data.n))
+        fit = TermsFit(equations, base, [term for term in terms if not term.linear])
+        own = matrix(_of_the_outcome(data, search, fit), data.n)
+        theta = equations.fitted(beside(base, own))[0]
+        shapes = smooth(search.screen, fit, theta, anchors)
+        needed += [own, shapes.of_the_outcome]
+        revealed += [own, matrix(fit.terms, data.n), shapes.of_either]
+    base = columns.every if dense else beside(view.fixed, controls.columns[sorted(linear)])
+    found = Found(base, (base.rank - view.fixed.rank) * dense, *map(_distinct, (needed, revealed)))
+    if columns.usable and not dense and 2 * len(found.of_either) < data.n - base.rank:
+        # The directions are the same for all pairs, so the last may set how many enter.
+        lines = components(equations, controls, beside(base, found.of_either))
+        found = found._replace(base=beside(base, lines), unselected=len(lines))
+    return found
+
+
+def _distinct(blocks: list[np.ndarray]) -> np.ndarray:
+    lines = {line.tobytes(): line for block in blocks for line in block}
+    return np.reshape(list(lines.values()), (-1, blocks[0].shape[1]))
+
+
+def _pairs(data: Data, fixed: Span) -> Iterator[Equations]:
+    """Each effect that must be unconfounded."""
+    if data.instruments is not None:
+        for z in data.instruments.T:
+            for response in (data.y, data.d):
+                yield Equations(response, z, data.clusters)
+    elif data.arms is None:
+        yield Equations(data.y, data.d, data.clusters)
+    else:
+        # The other arms leave the outcome by rough slopes. As regressors they would enter the
+        # fits whose curves are searched, and those curves would rebuild the arms.
+        arms = contrasts.treatments(data)
+        slopes = np.linalg.lstsq(fixed.residual(arms).T, fixed.residual(data.y))[0]
+        for arm, slope in zip(arms, slopes, strict=True):
+            yield Equations(data.y - slopes @ arms + slope * arm, arm, data.clusters)
+
+
+def _searched(
+    data: Data, equations: Equations, columns: Columns, screen: Screen
+) -> tuple[StepwiseSearch, list[Term]]:
+    """Beside the lasso's columns, or beside all if the rest matters."""
+    controls = columns.controls
+    anchors = [Term(controls.columns[j], (j,), linear=True) for j in columns.selected(equations)]
+    few = beside(columns.fixed, matrix(anchors, data.n))
+    search = StepwiseSearch(equations, screen, columns.fixed, few, anchors, with_columns=True)
+    if not (columns.all_are_free or columns.rest_matters(equations, few, matrix([], data.n))):
+        terms = _terms(data, search)
+        # With the shapes out of the errors, weak columns are easier to see.
+        lines = matrix([term for term in terms if not term.linear], data.n)
+        if not len(lines) or not columns.rest_matters(equations, few, lines):
+            return search, terms
+    search = replace(search, base=columns.every, with_columns=False)
+    return search, _terms(data, search)
+
+
+def _of_the_outcome(data: Data, search: StepwiseSearch, fit: TermsFit) -> list[Term]:
+    """Sought afresh if need be, as terms chosen for the treatment make poor stand-ins for them."""
+    kept = TermsFit(fit.equations, fit.base, fit.of_the_outcome())
+    if kept.treatment_left() < HARMLESS * fit.treatment_left():
+        return kept.terms
+    fresh = _terms(data, replace(search, base=fit.base, with_columns=False, outcome_only=True))
+    return min(TermsFit(fit.equations, fit.base, fresh), kept, key=TermsFit.outcome_loss).terms
+
+
+def _terms(data: Data, search: StepwiseSearch) -> list[Term]:
+    """Refuse a treatment that is a plain function of a few controls, or else stop short of it.
+
+    Many terms rebuild a panel's treatment from its units and periods, which are meant to add up.
+    """
+    try:
+        return search.terms()
+    except RebuiltError as rebuilt:
+        terms = rebuilt.terms
+    shares = TermsFit(search.equations, search.base, terms).shares()[0]
+    culprits = [term for term, share in zip(terms, shares, strict=True) if share > _CULPABLE]
+    involved = sorted({j for term in culprits for j in term.columns})
+    plain = all(term.columns for term in culprits) and 0 < len(involved) <= _FEW_CULPRITS
+    if plain and search.fixed.rank == 1 and data.arms is None and not _by_luck(search, culprits):
+        places = np.abs(correlations(data.x, search.screen.controls.columns[involved].T)).argmax(
+            axis=0
+        )
+        names = ", ".join(repr(data.control_name(j)) for j in sorted(places))
+        role = "treatment" if data.instruments is None else "instrument"
+        raise InfeasibleError(
+            f"the controls reproduce the {role}, which leaves nothing to estimate: it follows "
+            f"from {names}. Leave out such controls or, if they are a panel's groups and "
+            "periods, absorb them (--absorb)"
+        )
+    while terms and TermsFit(search.equations, search.base, terms).rebuilds_treatment():
+        terms = terms[:-1]
+    return terms
+
+
+def _by_luck(search: StepwiseSearch, culprits: list[Term]) -> bool:
+    """In few rows, several terms or freely placed knots can sort a treatment with two values."""
+    d, columns = search.equations.d, search.screen.controls.columns
+    if not is_two_valued(d) or np.unique(d, return_counts=True)[1].min() >= _ROWS_BEYOND_LUCK:
+        return False
+    knots = sum(not is_two_valued(columns[cut.column]) for term in culprits for cut in term.cuts)
+    return max(knots, sum(not term.linear for term in culprits)) > 1

@@ -1,1 +1,0 @@
-"""A model names its nuisances, and turns their predictions into estimates."""

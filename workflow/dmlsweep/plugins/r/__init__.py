@@ -1,0 +1,1 @@
+"""Plug-ins written in R."""

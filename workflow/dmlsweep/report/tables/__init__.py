@@ -1,0 +1,1 @@
+"""The report's tables, for the page and for LaTeX."""
