@@ -113,7 +113,7 @@ def _ols(data, controls):
 
 
 def _plug_in_support(x, target):
-    """The iterated penalty loadings of R's hdm, on scikit-learn's lasso."""
+    """The iterated penalty linear_weights of R's hdm, on scikit-learn's lasso."""
     n, p = x.shape
     level = 1.1 * NormalDist().inv_cdf(1 - 0.05 / np.log(n) / p) / np.sqrt(n)
     errors, support = target - target.mean(), None

@@ -7,7 +7,7 @@ import pytest
 
 import dmlsweep
 from dmlsweep import designs
-from dmlsweep.core.estimate import ESTIMANDS
+from dmlsweep.core.estimands import ESTIMANDS
 from dmlsweep.designs.base import NoiseDistribution, draw_noise, toeplitz_normal
 from dmlsweep.designs.stress import Kind
 

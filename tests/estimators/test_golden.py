@@ -16,7 +16,7 @@ import pytest
 
 import dmlsweep
 from dmlsweep import designs, plugins
-from dmlsweep.core.estimate import ESTIMANDS
+from dmlsweep.core.estimands import ESTIMANDS
 from dmlsweep.designs import coded_table, stress
 from dmlsweep.estimators import registry as estimators
 from dmlsweep.learners import registry as learners

@@ -95,7 +95,7 @@ def test_the_adjusted_weights_reproduce_the_estimate():
     population, first = arm / arm.sum(), rng.standard_normal(200) / 200
     residuals = data.y - surface.means[arm, np.arange(200)]
     estimate = population @ (surface.means[1] - surface.means[0]) + first @ residuals
-    weights = surface.errors_of(1, population, first).loadings
+    weights = surface.errors_of(1, population, first).linear_weights
     assert weights @ data.y == pytest.approx(estimate)
     assert np.bincount(arm, weights) == pytest.approx([-1, 1])
 

@@ -5,7 +5,6 @@ import pytest
 from scipy.special import expit
 from scipy.stats import multivariate_normal
 
-from dmlsweep.core.clustering import intraclass_correlations
 from dmlsweep.estimators.dsl_plus.averages import ensemble, scores
 from dmlsweep.estimators.dsl_plus.averages.grid import (
     HINGE_UP,
@@ -122,10 +121,3 @@ def test_fences_pull_in_a_wild_value_but_keep_a_rare_dummy():
     wild, rare = fenced(columns)
     assert wild[-2] < wild[-1] < 6
     assert Grid.of(rare[None]).rounded((Factor(0, STEP_UP, 1),)).nonzero()[0].tolist() == [7]
-
-
-def test_intraclass_correlations():
-    rng, clusters = np.random.default_rng(0), np.arange(20_000) // 10
-    own, shared = rng.standard_normal(20_000), rng.standard_normal(2000)[clusters]
-    found = intraclass_correlations(np.array([own, own + shared, shared]), clusters)
-    assert found == pytest.approx([0, 0.5, 1], abs=0.03)

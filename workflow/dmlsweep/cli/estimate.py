@@ -14,7 +14,7 @@ from dmlsweep import plugins
 from dmlsweep.cli import inputs, method_options, plot, readout, records, writing
 from dmlsweep.cli.fitting import Fitter, Result
 from dmlsweep.core.data import Data, is_two_valued
-from dmlsweep.core.estimate import ESTIMANDS
+from dmlsweep.core.estimands import ESTIMANDS
 from dmlsweep.core.parallel import using_threads
 from dmlsweep.errors import InputError, unknown
 from dmlsweep.estimators.registry import DEFAULT_METHOD

@@ -13,7 +13,8 @@ from dmlsweep.cli import inputs
 from dmlsweep.cli.method_options import Options, with_estimands
 from dmlsweep.core import parallel
 from dmlsweep.core.data import Data
-from dmlsweep.core.estimate import Estimate, Key
+from dmlsweep.core.estimate import Estimate
+from dmlsweep.core.key import Key
 from dmlsweep.errors import InputError
 from dmlsweep.estimators.fit import NotIdentifiedError, fit
 

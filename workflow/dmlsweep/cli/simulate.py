@@ -9,7 +9,7 @@ import numpy as np
 from dmlsweep import designs, plugins
 from dmlsweep.cli import inputs, writing
 from dmlsweep.core.data import Data
-from dmlsweep.core.estimate import ESTIMANDS
+from dmlsweep.core.estimands import ESTIMANDS
 
 
 def run(arguments: Namespace) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dmlsweep.core.clustering import Clustering
 from dmlsweep.core.source import Source
 from dmlsweep.errors import InputError, unknown
 
@@ -103,6 +104,11 @@ class Data:
             return [(self.control_name(j), slice(j, j + 1)) for j in range(self.p)]
         edges = pairwise(accumulate(self.source.widths, initial=0))
         return list(zip(self.source.controls, starmap(slice, edges), strict=True))
+
+    @cached_property
+    def clustering(self) -> Clustering:
+        """`clusters`, with their sums, folds and degrees of freedom."""
+        return Clustering(self.n, self.clusters)
 
     @cached_property
     def group_levels(self) -> tuple[tuple[str, ...], np.ndarray]:

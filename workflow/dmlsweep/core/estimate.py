@@ -9,28 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dmlsweep.core.key import Key
 from dmlsweep.errors import InputError
 
 DEFAULT_LEVEL = 0.95
-# What each estimand of the built-in methods means. A plug-in may name others.
-ESTIMANDS = {
-    "theta": "θ of the partially linear model",
-    "ate": "the average effect",
-    "att": "the average effect among the treated",
-    "sample-att": "the average effect among the treated rows at hand",
-    "late": "the average effect among compliers",
-}
 
 Interval = tuple[float, float]
-
-
-class Key(NamedTuple):
-    """What tells the estimates of one fit apart."""
-
-    score: str = "none"
-    estimand: str = "theta"
-    arm: str | None = None
-    group: str | None = None
 
 
 def critical_value(level: float, degrees_of_freedom: float = inf) -> float:

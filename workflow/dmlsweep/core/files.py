@@ -1,5 +1,6 @@
-"""What all written files have in common."""
+"""Writing a file whole or not at all, and telling whether one has changed."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -37,6 +38,12 @@ def overwriting(path: Path) -> Iterator[Path]:
             draft.touch()
             shutil.copymode(path, draft)
         yield draft
+
+
+def file_hash(path: str | Path) -> str:
+    """The SHA-256 of a file's bytes, in hexadecimal."""
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def of_one_type(values: list[Any]) -> list[Any]:

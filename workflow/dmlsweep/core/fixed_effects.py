@@ -53,7 +53,7 @@ class FixedEffects:
         totals = self._dummies.T @ np.atleast_2d(lines * self.weights).T
         return (self._dummies @ self._solve(totals)).T.reshape(lines.shape)
 
-    def loadings(self, shares: np.ndarray) -> np.ndarray | None:
+    def linear_weights(self, shares: np.ndarray) -> np.ndarray | None:
         """The weights that turn values into Σ shares · fit, or None if the fit leaves that open."""
         totals = (self._dummies.T @ shares)[:, None]
         solution = self._solve(totals)

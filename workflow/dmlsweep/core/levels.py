@@ -1,4 +1,4 @@
-"""Questions about columns of labels, which are whole numbers from 0."""
+"""Factors: columns of labels, held as (n,) whole numbers from 0, which are called codes."""
 
 from typing import Any
 
@@ -6,23 +6,30 @@ import numpy as np
 
 
 def codes_of(values: np.ndarray) -> np.ndarray:
-    """Each value's place among the distinct ones."""
+    """Each value's rank among the distinct values."""
     return np.unique(values, return_inverse=True)[1]
 
 
-def joint(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """A label for each pair, in the order of the first and then of the second."""
+def crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A code for each pair of levels that occurs, ordered by `first` and then by `second`."""
     return codes_of(first * (second.max() + 1) + second)
 
 
-def is_constant_within(lines: np.ndarray, codes: np.ndarray) -> Any:
-    """Whether a line of values never varies within a level, or that for each of several lines."""
+def is_constant_within(values: np.ndarray, codes: np.ndarray) -> Any:
+    """Whether the values never vary within a level: one answer for (n,), and k for (k, n)."""
     last_row = np.empty(codes.max() + 1, int)
     last_row[codes] = np.arange(len(codes))
-    return np.all(lines[..., last_row[codes]] == lines, axis=-1)
+    return np.all(values[..., last_row[codes]] == values, axis=-1)
 
 
-def means_within(lines: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """For each of several lines, its mean in each level."""
-    sizes = np.bincount(codes)
-    return np.reshape([np.bincount(codes, line) for line in lines], (-1, len(sizes))) / sizes
+def sums_within(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """From (n,) to (levels,), or from (k, n) to (k, levels)."""
+    if values.ndim == 1:
+        return np.bincount(codes, values)
+    sums = [np.bincount(codes, column) for column in values]
+    return np.reshape(sums, (len(values), codes.max() + 1))
+
+
+def means_within(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """From (n,) to (levels,), or from (k, n) to (k, levels)."""
+    return sums_within(values, codes) / np.bincount(codes)

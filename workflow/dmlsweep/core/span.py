@@ -7,7 +7,8 @@ import numpy as np
 
 from dmlsweep.core.data import Data
 from dmlsweep.core.levels import is_constant_within
-from dmlsweep.core.linear_algebra import COLLINEAR, orthonormal, unit_columns
+from dmlsweep.core.linear_algebra import COLLINEAR, orthonormal
+from dmlsweep.core.standardise import unit_columns
 from dmlsweep.errors import InfeasibleError
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 import numpy as np
 
 from dmlsweep.core.data import Data, Truths
-from dmlsweep.core.estimate import ESTIMANDS
+from dmlsweep.core.estimands import ESTIMANDS
 from dmlsweep.core.logistic import expit
 from dmlsweep.core.options import Options
 

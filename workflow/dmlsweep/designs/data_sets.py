@@ -16,7 +16,7 @@ import pyarrow.dataset as ds
 from pyarrow import csv
 
 from dmlsweep.core.data import Data, level_name
-from dmlsweep.core.estimate import ESTIMANDS
+from dmlsweep.core.estimands import ESTIMANDS
 from dmlsweep.designs.files import SUFFIXES, Files, tables_in
 from dmlsweep.errors import InputError, unknown
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from dmlsweep.core.data import Data
-from dmlsweep.core.estimate import Estimate, Key
+from dmlsweep.core.estimands import Feature
+from dmlsweep.core.estimate import Estimate
+from dmlsweep.core.key import Key
 from dmlsweep.core.options import validate
 from dmlsweep.errors import InputError
 from dmlsweep.estimators.checks import features
-from dmlsweep.estimators.checks.features import Feature
 from dmlsweep.estimators.expand import expand
 from dmlsweep.estimators.method import Method
 from dmlsweep.estimators.options import CommonOptions, CrossFitOptions, fewest_rows

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from dmlsweep.core.data import MAX_COLUMNS, Data
-from dmlsweep.core.linear_algebra import unit_columns
+from dmlsweep.core.standardise import unit_columns
 from dmlsweep.errors import InfeasibleError
 
 MAX_VALUES = 100_000_000

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from dmlsweep.core.data import Data
-from dmlsweep.core.estimate import DEFAULT_LEVEL, Estimate, Key
+from dmlsweep.core.estimate import DEFAULT_LEVEL, Estimate
+from dmlsweep.core.key import Key
 from dmlsweep.core.parallel import parallel_map
 from dmlsweep.errors import InfeasibleError, InputError
 from dmlsweep.estimators import contrasts

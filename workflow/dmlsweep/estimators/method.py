@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from dmlsweep.core.data import Data
-from dmlsweep.core.estimate import Estimate, Key
+from dmlsweep.core.estimate import Estimate
+from dmlsweep.core.key import Key
 
 
 class Method(ABC):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
-from dmlsweep.core.estimate import Key
+from dmlsweep.core.key import Key
 from dmlsweep.core.options import Number, Options, Whole
 from dmlsweep.learners import registry as learners
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dmlsweep.core.estimands import Feature
 from dmlsweep.errors import unknown
 from dmlsweep.estimators.built_in import BuiltInMethod, Declaration
-from dmlsweep.estimators.checks.features import Feature
 from dmlsweep.estimators.dsl_plus import settings
 from dmlsweep.estimators.options import (
     AVERAGES,

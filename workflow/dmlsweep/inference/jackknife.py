@@ -21,7 +21,7 @@ def leave_out_errors(
 ) -> np.ndarray:
     """`axes` are orthonormal lines for the regressors of interest, beyond `span`.
 
-    Times their loadings, these errors give HC3, or the cluster jackknife of MacKinnon, Nielsen and
+    Times their weights, these errors give HC3, or the cluster jackknife of MacKinnon, Nielsen and
     Webb (2023). What has a dummy of its own is fitted exactly, and counts as zero.
     """
     weights = 1.0 if span.weights is None else span.weights

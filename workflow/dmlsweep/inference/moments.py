@@ -8,7 +8,7 @@ from dmlsweep.errors import InfeasibleError
 _SINGULAR = 1e12
 
 
-def loadings(
+def linear_weights(
     instruments: np.ndarray, regressors: np.ndarray, blocks: np.ndarray | None = None
 ) -> np.ndarray:
     """The lines whose products with an outcome solve Σ instruments · (outcome − θ·regressors) = 0.

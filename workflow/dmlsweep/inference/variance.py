@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dmlsweep.core.estimate import Estimate, Key, Ratio
+from dmlsweep.core.estimate import Estimate, Ratio
+from dmlsweep.core.key import Key
 from dmlsweep.errors import InfeasibleError
 
 
@@ -18,7 +19,7 @@ class Effect:
     estimate: float
     influence: np.ndarray
     # How much each row's own error moves the estimate.
-    loadings: np.ndarray
+    linear_weights: np.ndarray
     # Further fields of the Estimate.
     details: dict[str, Any] = field(default_factory=dict)
     further_variance: float = 0.0
@@ -67,12 +68,12 @@ def as_in_least_squares(effect: Effect, clusters: np.ndarray) -> float:
     """The customary G − 1 for θ. A group's effect or an average may rest on a few clusters."""
     if effect.key.estimand != "theta" or effect.key.group is not None:
         return effective_clusters(effect, clusters)
-    return max(np.count_nonzero(np.bincount(clusters, effect.loadings != 0)) - 1.0, 1.0)
+    return max(np.count_nonzero(np.bincount(clusters, effect.linear_weights != 0)) - 1.0, 1.0)
 
 
 def effective_clusters(effect: Effect, clusters: np.ndarray) -> float:
     """G* − 1, for the effective number G* of Carter, Schnepel and Steigerwald (2017)."""
-    sizes = np.bincount(clusters, effect.loadings**2)
+    sizes = np.bincount(clusters, effect.linear_weights**2)
     return max(float(sizes.sum() ** 2 / (sizes @ sizes)) - 1, 1.0)
 
 
@@ -80,7 +81,7 @@ def _of_rows(effect: Effect) -> float:
     """An average may rest on a few treated rows, or on a few heavy weights."""
     if effect.key.estimand == "theta":
         return np.inf
-    return effective_clusters(effect, np.arange(len(effect.loadings)))
+    return effective_clusters(effect, np.arange(len(effect.linear_weights)))
 
 
 def covariance(effects: Sequence[Effect], clusters: np.ndarray | None) -> np.ndarray:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dmlsweep.core.kernels import kernel
-from dmlsweep.core.linear_algebra import unit_columns
+from dmlsweep.core.standardise import unit_columns
 from dmlsweep.learners import sparse_columns
 from dmlsweep.learners.weights import Weights, on_rows
 

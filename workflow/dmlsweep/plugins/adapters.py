@@ -12,9 +12,9 @@ import numpy as np
 
 from dmlsweep.core.absorbed_dummies import with_dummies
 from dmlsweep.core.data import Data
+from dmlsweep.core.estimands import Feature
 from dmlsweep.core.estimate import DEFAULT_LEVEL, Estimate
 from dmlsweep.errors import InfeasibleError, InputError
-from dmlsweep.estimators.checks.features import Feature
 from dmlsweep.estimators.method import Method
 from dmlsweep.learners.registry import Supplied
 from dmlsweep.plugins import runtime, snapshots

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 from matplotlib.mathtext import math_to_image
 
-from dmlsweep.core.estimate import ESTIMANDS
+from dmlsweep.core.estimands import ESTIMANDS
 from dmlsweep.core.files import replacing
 from dmlsweep.report import advice, figures, files, scenarios, verdict
 from dmlsweep.report.analysis import Analysis
@@ -67,7 +67,7 @@ def write(analysis: Analysis, folder: Path, stamp: str) -> None:
         headline=advice.headline(analysis.ranked, analysis.titles),
         caution=advice.caution(analysis.ranked),
         verdict=verdict,
-        meanings=ESTIMANDS,
+        meanings={name: each.meaning for name, each in ESTIMANDS.items()},
         designs=list(scenarios.designs(results)),
         estimators=_described(analysis),
         statuses=results.rows["status"].value_counts(),

@@ -7,8 +7,9 @@ import numpy as np
 
 from dmlsweep.core.data import Data
 from dmlsweep.core.levels import is_constant_within
-from dmlsweep.core.linear_algebra import correlations, unit_columns_despite_missing
+from dmlsweep.core.linear_algebra import correlations
 from dmlsweep.core.span import Span
+from dmlsweep.core.standardise import all_unit_columns
 from dmlsweep.estimators import contrasts
 
 # The share of a variance that counts as rounding error.
@@ -61,7 +62,7 @@ def beside_absorbed(data: Data) -> list[list[int]]:
     rests = span.residual(lines)
     most = min(_MAX_SUSPECTS_IN_PANELS, max((data.n - span.rank) // 2 - 2, 0))
     for line, rest, among in zip(lines, rests, _suspects(data.x, rests, most), strict=True):
-        within = span.residual(unit_columns_despite_missing(data.x[:, among]).T).T
+        within = span.residual(all_unit_columns(data.x[:, among]).T).T
         varies = np.flatnonzero(np.einsum("ij,ij->j", within, within) > _ROUNDING)
         if rest.var() <= _ROUNDING * line.var():
             found.append([])
@@ -121,8 +122,8 @@ def _summing_to(target: np.ndarray, x: np.ndarray, suspects: np.ndarray) -> list
     if len(rows) < 2 * len(suspects) or len(suspects) == 0 or np.ptp(target[rows]) == 0:
         return []
     columns, wanted = (
-        unit_columns_despite_missing(columns[rows]),
-        unit_columns_despite_missing(target[rows, None])[:, 0],
+        all_unit_columns(columns[rows]),
+        all_unit_columns(target[rows, None])[:, 0],
     )
     ridge = 1e-11 * np.eye(len(suspects))
     coefficients = np.linalg.solve(columns.T @ columns + ridge, wanted @ columns)

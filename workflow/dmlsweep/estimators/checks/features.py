@@ -1,22 +1,11 @@
 """What data may ask of a method, and which combinations are sound. The rest is refused by name."""
 
 from collections.abc import Collection
-from enum import StrEnum
 
 from dmlsweep.core.data import Data, is_two_valued
+from dmlsweep.core.estimands import Feature
 from dmlsweep.errors import InfeasibleError, InputError
 from dmlsweep.estimators.options import AVERAGES, CommonOptions
-
-
-class Feature(StrEnum):
-    """Clusters and imputation are not listed, as every method has them."""
-
-    ABSORB = "absorbed fixed effects"
-    WEIGHTS = "sample weights"
-    ARMS = "several arms"
-    GROUPS = "groups"
-    INSTRUMENTS = "instruments"
-
 
 _FOR_AVERAGES = frozenset({Feature.WEIGHTS, Feature.ARMS, Feature.GROUPS})
 _BY_ESTIMAND = {

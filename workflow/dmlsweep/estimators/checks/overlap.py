@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dmlsweep.core.clustering import shared_with_others
+from dmlsweep.core.clustering import Clustering
 from dmlsweep.learners.controls import Controls, chunks
 
 # A row has no counterpart in an arm if it is less like that arm than all its own rows but a few,
@@ -67,7 +67,7 @@ def describe(
     whose = "rows" if of_all else "treated rows"
     fact = f"{shares[side]:.0%} of the {whose} are unlike any {names[side]} row"
     missing = arms[side].missing_among(lacking[side])
-    evidence = missing / (1 + shared_with_others(arms[side].rows, clusters))
+    evidence = missing / Clustering(len(target), clusters).design_effect(arms[side].rows)
     most = _MOST_WITHOUT if of_all else _MOST_TREATED_WITHOUT
     if shares[side] > most and evidence >= _FOR_A_REFUSAL:
         treated = target * arms[1].rows

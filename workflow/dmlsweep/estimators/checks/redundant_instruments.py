@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from dmlsweep.core.data import Data
-from dmlsweep.core.linear_algebra import COLLINEAR, unit_columns
+from dmlsweep.core.linear_algebra import COLLINEAR
 from dmlsweep.core.span import Span
+from dmlsweep.core.standardise import unit_columns
 from dmlsweep.estimators import contrasts
 
 # More controls than this are left to the check that names those which reproduce an instrument.

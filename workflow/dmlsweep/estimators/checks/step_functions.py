@@ -9,7 +9,7 @@ from itertools import permutations
 import numpy as np
 
 from dmlsweep.core.data import Data
-from dmlsweep.core.levels import codes_of, is_constant_within, joint
+from dmlsweep.core.levels import codes_of, crossed, is_constant_within
 from dmlsweep.core.linear_algebra import correlations
 
 # Steps count as few at this share of those in shuffled rows. A sample of the rows has more.
@@ -76,10 +76,10 @@ def _has_few_steps(
     d: np.ndarray, outer: np.ndarray, inner: np.ndarray, units: np.ndarray, share: float
 ) -> bool:
     """Whether `d` seldom changes along `inner`, within each level of `outer`."""
-    cells = joint(outer, inner)
+    cells = crossed(outer, inner)
     if not is_constant_within(d, cells):
         return False
-    rows = np.unique(joint(cells, units), return_index=True)[1]
+    rows = np.unique(crossed(cells, units), return_index=True)[1]
     d, outer = d[rows], outer[rows]
     steps = np.bincount(outer[1:], (d[1:] != d[:-1]) & (outer[1:] == outer[:-1]), outer.max() + 1)
     expected = _expected_within(d, outer)
@@ -89,5 +89,5 @@ def _has_few_steps(
 
 def _expected_within(d: np.ndarray, levels: np.ndarray) -> float:
     """The steps if each level's rows were shuffled."""
-    cells = joint(levels, d)
+    cells = crossed(levels, d)
     return len(d) - np.sum(np.bincount(cells)[cells] / np.bincount(levels)[levels])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from dmlsweep.core.data import Data
-from dmlsweep.core.estimate import Key
+from dmlsweep.core.key import Key
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import contrasts
 from dmlsweep.estimators.checks import overlap
@@ -29,9 +29,9 @@ Fits = Mapping[Any, NuisanceFit]
 
 
 class OutcomeErrors(NamedTuple):
-    """An estimate's error from the outcome's noise is about Σ loadings · residuals."""
+    """An estimate's error from the outcome's noise is about Σ linear_weights · residuals."""
 
-    loadings: np.ndarray
+    linear_weights: np.ndarray
     residuals: np.ndarray
     # The variance from doubt about the form of the outcome's mean.
     between_models: float = 0.0
@@ -46,8 +46,10 @@ class OutcomeFit(Protocol):
     @property
     def means(self) -> np.ndarray: ...
 
-    def errors_of(self, place: int, population: np.ndarray, loadings: np.ndarray) -> OutcomeErrors:
-        """Of arm `place`'s effect on the `population`, with `loadings` on the residuals."""
+    def errors_of(
+        self, place: int, population: np.ndarray, linear_weights: np.ndarray
+    ) -> OutcomeErrors:
+        """Of arm `place`'s effect on the `population`, with `linear_weights` on the residuals."""
 
 
 class _OutOfFold(NamedTuple):
@@ -55,8 +57,10 @@ class _OutOfFold(NamedTuple):
     means: np.ndarray
     arm: np.ndarray
 
-    def errors_of(self, place: int, population: np.ndarray, loadings: np.ndarray) -> OutcomeErrors:
-        return OutcomeErrors(loadings, self.y - self.means[self.arm, np.arange(len(self.y))])
+    def errors_of(
+        self, place: int, population: np.ndarray, linear_weights: np.ndarray
+    ) -> OutcomeErrors:
+        return OutcomeErrors(linear_weights, self.y - self.means[self.arm, np.arange(len(self.y))])
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +92,11 @@ class Averaging:
         jackknife = self.options.variance == "jackknife"
         fold_weights = self.folds.cluster_weights(None if jackknife else data.clusters)
         blocks = self.folds.labels if self.options.pooling == "average" else None
-        (shares,) = moments.loadings((weights * fold_weights)[None], target[None], blocks)
-        population, loadings = shares * target, shares * (ratios[1] - ratios[0])
-        estimate = population @ gains + loadings @ residuals
-        errors = outcome.errors_of(place, population, loadings)
-        influence = errors.loadings * errors.residuals
+        (shares,) = moments.linear_weights((weights * fold_weights)[None], target[None], blocks)
+        population, linear_weights = shares * target, shares * (ratios[1] - ratios[0])
+        estimate = population @ gains + linear_weights @ residuals
+        errors = outcome.errors_of(place, population, linear_weights)
+        influence = errors.linear_weights * errors.residuals
         # The rows at hand are what they are, so only their outcomes' noise counts.
         if key.estimand != "sample-att":
             influence += population * (gains - estimate)
@@ -107,14 +111,14 @@ class Averaging:
             key.estimand,
             weights * target / (weights @ target),
             [
-                overlap.Arm(self.arm == k, self.chances[k], weights, errors.loadings)
+                overlap.Arm(self.arm == k, self.chances[k], weights, errors.linear_weights)
                 for k in (0, place)
             ],
             self.view.for_treatment,
             data.clusters,
         )
         details["propensities"] = self.chances[place]
-        effect = Effect(key, estimate, influence, errors.loadings, details, left_out=left_out)
+        effect = Effect(key, estimate, influence, errors.linear_weights, details, left_out=left_out)
         # As a factor, it carries over to ratios and to the tests between groups.
         variance = covariance([effect], data.clusters).item()
         return effect.scaled_error(np.sqrt(1 + errors.between_models / (variance or np.inf)))
@@ -132,7 +136,7 @@ class Averaging:
         return np.minimum(ratios, target.sum() * min(count**-self.cap_power, _MOST_TIMES / count))
 
 
-def of_all_arms(chances: np.ndarray) -> np.ndarray:
+def propensities_of_all_arms(chances: np.ndarray) -> np.ndarray:
     """Chances that sum to one, from those of each arm, or of the second of two."""
     if len(chances) == 1:
         return np.vstack([1 - chances, chances])
@@ -181,7 +185,9 @@ class LearnedArms:
                 self.nuisances[name, k] = Nuisance(name, target, controls, library, arm == k)
 
     def fitted(self, fits: Fits, folds: Folds) -> tuple[Averaging, dict[str, OutcomeFit]]:
-        chances = of_all_arms(np.clip([fits["chance", k].predictions for k in self.events], 0, 1))
+        chances = propensities_of_all_arms(
+            np.clip([fits["chance", k].predictions for k in self.events], 0, 1)
+        )
         return Averaging(self.data, self.view, self.options, folds, self.arm, chances), {
             name: _OutOfFold(y, np.array([fits[name, k].predictions for k in self.arms]), self.arm)
             for name, y in self.columns.items()

@@ -148,7 +148,7 @@ def _as_published(effect: Effect, regression: FinalStage, u: np.ndarray, v: np.n
     count, instrument = blocks.max() + 1, v * weights
     influence = instrument * u / np.bincount(blocks, instrument * v)[blocks]
     influence *= np.sqrt(np.bincount(blocks)[blocks] / len(u) / count / weights)
-    by_fold = count * np.bincount(blocks, effect.loadings * u)
+    by_fold = count * np.bincount(blocks, effect.linear_weights * u)
     return replace(
         effect, influence=influence, left_out=None, further_variance=by_fold.var() / len(u)
     )

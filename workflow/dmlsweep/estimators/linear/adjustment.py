@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from dmlsweep.core.data import Data
-from dmlsweep.core.estimate import Key
 from dmlsweep.core.fixed_effects import FixedEffects
-from dmlsweep.core.levels import codes_of, joint
-from dmlsweep.core.linear_algebra import COLLINEAR, orthonormal, unit_columns
+from dmlsweep.core.key import Key
+from dmlsweep.core.levels import codes_of, crossed
+from dmlsweep.core.linear_algebra import COLLINEAR, orthonormal
 from dmlsweep.core.span import Span
+from dmlsweep.core.standardise import unit_columns
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import contrasts
 from dmlsweep.inference.jackknife import leave_out_errors
@@ -60,10 +61,12 @@ class _ArmFit:
         errors[rows] = leave_out_errors(self.span, no_axes, scaled, self.clusters) / self.span.root
         return errors
 
-    def loadings(self, shares: np.ndarray) -> np.ndarray | None:
+    def linear_weights(self, shares: np.ndarray) -> np.ndarray | None:
         """The weights on the arm's outcomes that give Σ shares · prediction, if any do."""
         of_effects = (
-            None if self.effects.unfitted()[shares > 0].any() else self.effects.loadings(shares)
+            None
+            if self.effects.unfitted()[shares > 0].any()
+            else self.effects.linear_weights(shares)
         )
         if of_effects is None:
             return None
@@ -117,39 +120,41 @@ class _Adjustment:
             raise InfeasibleError(f"group {key.group!r} has no rows in one of the arms")
         shares /= shares.sum()
         untreated = self.fit(0)
-        loadings = [untreated.loadings(shares)]
-        loadings.append(shares if among_treated else self.fit(place).loadings(shares))
-        if loadings[0] is None or loadings[1] is None:
+        linear_weights = [untreated.linear_weights(shares)]
+        linear_weights.append(shares if among_treated else self.fit(place).linear_weights(shares))
+        if linear_weights[0] is None or linear_weights[1] is None:
             return self._unidentified(
-                key, shares, "untreated" if loadings[0] is None else "treated"
+                key, shares, "untreated" if linear_weights[0] is None else "treated"
             )
         gains = (y if among_treated else self.fit(place).predicted(y)) - untreated.predicted(y)
         estimate = shares @ gains
-        influence = -loadings[0] * untreated.errors(y)
+        influence = -linear_weights[0] * untreated.errors(y)
         if not among_treated:
-            influence += loadings[1] * self.fit(place).errors(y)
+            influence += linear_weights[1] * self.fit(place).errors(y)
         if key.estimand == "sample-att" and data.absorb is None:
             influence += shares * self.fit(place).errors(y)
         else:
             cells = self._alike(treated) if key.estimand == "sample-att" else np.zeros(data.n, int)
             influence += shares * self._deviations(gains, shares, cells)
-        effect = Effect(key, estimate, self._joined(influence), loadings[1] - loadings[0])
-        return effect.detailed(**self._overlap(key, place, rows, shares, effect.loadings))
+        effect = Effect(
+            key, estimate, self._joined(influence), linear_weights[1] - linear_weights[0]
+        )
+        return effect.detailed(**self._overlap(key, place, rows, shares, effect.linear_weights))
 
     def _overlap(
-        self, key: Key, place: int, rows: np.ndarray, shares: np.ndarray, loadings: np.ndarray
+        self, key: Key, place: int, rows: np.ndarray, shares: np.ndarray, linear_weights: np.ndarray
     ) -> dict[str, Any]:
         """A linear model reaches rows without counterparts, so those only earn a warning."""
         data, in_arms = self.data, (self.arm == 0, self.arm == place)
         if data.absorb is not None or not self.x.size:
-            sizes = (float(1 / (loadings[arm] @ loadings[arm])) for arm in in_arms)
+            sizes = (float(1 / (linear_weights[arm] @ linear_weights[arm])) for arm in in_arms)
             names = ("effective_untreated", "effective_treated")
             return {"extras": dict(zip(names, sizes, strict=True))}
         from dmlsweep.estimators.checks import overlap
         from dmlsweep.learners.controls import Controls
 
         before = rows * (1.0 if data.sample_weight is None else data.sample_weight)
-        arms = [overlap.Arm(arm, self._likeness(arm), before, loadings) for arm in in_arms]
+        arms = [overlap.Arm(arm, self._likeness(arm), before, linear_weights) for arm in in_arms]
         controls = Controls(self.x.T * np.sqrt(data.n))
         details = overlap.describe(key.estimand, shares, arms, controls, data.clusters)
         if reason := details.pop("unidentified", None):
@@ -171,7 +176,7 @@ class _Adjustment:
         clusters = np.arange(len(gains)) if self.data.clusters is None else self.data.clusters
 
         def from_others(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            own = joint(cells, clusters)
+            own = crossed(cells, clusters)
             total = np.bincount(cells, shares)[cells]
             others = 1 - np.bincount(own, shares)[own] / np.where(total > 0, total, 1)
             mean = np.bincount(cells, shares * gains)[cells] / np.where(total > 0, total, 1)
@@ -204,7 +209,7 @@ class _Adjustment:
         """A panel's treated rows that share a period and a cohort may share an effect."""
         units, *others = self.fit(0).effects.factors
         cohort = np.bincount(units, treated)[units].astype(int)
-        return reduce(joint, others, cohort)
+        return reduce(crossed, others, cohort)
 
     def _unidentified(self, key: Key, shares: np.ndarray, arm: str) -> Effect:
         count = np.count_nonzero(self.fit(0).effects.unfitted() & (shares > 0))

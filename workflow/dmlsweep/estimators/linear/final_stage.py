@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dmlsweep.core.data import Data, is_two_valued
-from dmlsweep.core.estimate import Key
+from dmlsweep.core.key import Key
 from dmlsweep.core.linear_algebra import COLLINEAR, orthonormal
 from dmlsweep.core.span import Span
 from dmlsweep.errors import InfeasibleError
@@ -56,16 +56,16 @@ class FinalStage:
         """One effect for each regressor, each of which is its own instrument unless given one."""
         instruments = regressors if instruments is None else instruments
         weighted = instruments if self.fold_weights is None else instruments * self.fold_weights
-        loadings = moments.loadings(weighted, regressors, self.blocks)
-        estimates = loadings @ outcome
+        linear_weights = moments.linear_weights(weighted, regressors, self.blocks)
+        estimates = linear_weights @ outcome
         errors = outcome - np.dot(estimates, regressors)
         if self.jackknife:
             if self.blocks is not None:
-                loadings = moments.loadings(instruments, regressors)
+                linear_weights = moments.linear_weights(instruments, regressors)
             errors = leave_out_errors(self.removed, _axes(instruments), errors, self.clusters)
         if self.fold_weights is not None:
             errors /= np.sqrt(self.fold_weights)
-        effects = list(map(Effect, keys, estimates, loadings * errors, loadings))
+        effects = list(map(Effect, keys, estimates, linear_weights * errors, linear_weights))
         if self.jackknife or self.clusters is None:
             return effects
         left_out = self._left_out(keys, outcome, regressors, instruments)
@@ -104,7 +104,7 @@ class FinalStage:
     ) -> list[Effect]:
         # The first stage has a constant, as out-of-fold residuals are not centred.
         lines = np.vstack([z, self.removed.root])
-        fitted = treatments @ moments.loadings(lines, lines).T @ lines
+        fitted = treatments @ moments.linear_weights(lines, lines).T @ lines
         effects, count = self.effects(keys, outcome, treatments, fitted), len(z) // len(treatments)
         for k, line in enumerate(treatments):
             stage = self.effects([Key()] * len(z), line, z)[k * count : (k + 1) * count]
@@ -159,7 +159,7 @@ def with_negative_weights(data: Data, effects: list[Effect]) -> list[Effect]:
     found = []
     for effect in effects:
         rows = contrasts.populations(data)[effect.key.group] & (data.d > data.d.min())
-        weights = effect.loadings[rows]
+        weights = effect.linear_weights[rows]
         share = np.mean(weights < -COLLINEAR * np.abs(weights).max())
         found.append(effect.detailed(extras={"negative_weights": float(share)}))
     return found

@@ -6,8 +6,9 @@ import numpy as np
 
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Estimate
-from dmlsweep.core.linear_algebra import COLLINEAR, unit_columns
+from dmlsweep.core.linear_algebra import COLLINEAR
 from dmlsweep.core.span import Span
+from dmlsweep.core.standardise import unit_columns
 from dmlsweep.estimators import contrasts
 from dmlsweep.estimators.linear.final_stage import treatment_residual
 from dmlsweep.estimators.linear.ols import regress

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from dmlsweep.core.estimate import Key
+from dmlsweep.core.key import Key
 from dmlsweep.errors import InputError
 from dmlsweep.sweep import provenance
 from dmlsweep.sweep.cell import Cell

@@ -13,7 +13,8 @@ import numpy as np
 
 from dmlsweep import designs, plugins
 from dmlsweep.core.data import Data
-from dmlsweep.core.estimate import Estimate, Key
+from dmlsweep.core.estimate import Estimate
+from dmlsweep.core.key import Key
 from dmlsweep.errors import InfeasibleError, InputError
 from dmlsweep.estimators import fit as fitting
 from dmlsweep.sweep.cell import Cell

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dmlsweep.core.levels import codes_of, is_constant_within, joint
+from dmlsweep.core.levels import codes_of, crossed, is_constant_within
 from dmlsweep.tables.coding.controls import CodedControls
 
 # Two columns are a panel's if unrelated ones would have put this many pairs of rows with
@@ -49,7 +49,7 @@ def unit_and_period(
 
 def _cells_fix(values: np.ndarray, first: np.ndarray, second: np.ndarray) -> bool:
     for rows in (slice(_FIRST_ROWS), slice(None)):
-        if not is_constant_within(values[rows], joint(first[rows], second[rows])):
+        if not is_constant_within(values[rows], crossed(first[rows], second[rows])):
             return False
     same_cell = _chance_alike(first) * _chance_alike(second)
     return len(values) ** 2 / 2 * same_cell * (1 - _chance_alike(values)) >= _BEYOND_CHANCE

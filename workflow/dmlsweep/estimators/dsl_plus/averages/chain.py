@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmlsweep.core.clustering import intraclass_correlations, shared_with_others
+from dmlsweep.core.clustering import Clustering
 from dmlsweep.estimators.dsl_plus.averages import scores
 from dmlsweep.estimators.dsl_plus.averages.grid import STEP_UP, Factor, SplineTerm
 from dmlsweep.estimators.dsl_plus.averages.prior import Prior
@@ -41,7 +41,7 @@ class Chain:
         self,
         fit: SplineRegression,
         prior: Prior,
-        clusters: np.ndarray | None,
+        clusters: Clustering,
         rng: np.random.Generator,
     ) -> None:
         self.fit, self.grid, self.prior, self.clusters, self.rng = (
@@ -52,7 +52,7 @@ class Chain:
             rng,
         )
         self.layout, self.sweeps = scores.LevelLayout.of(fit.grid), 0
-        self.correlations = intraclass_correlations(fit.grid.columns, clusters)
+        self.correlations = clusters.intraclass_correlations(fit.grid.columns)
         # What the best of a column's knots gains by chance.
         self.by_chance = np.log([len(levels) for levels in fit.grid.levels]) / 2
 
@@ -60,7 +60,7 @@ class Chain:
         self.sweeps += 1
         # Unequal weights, and errors that a cluster shares, make evidence weaker than it looks:
         # by Kish's factor, and for each column by Moulton's.
-        shared = shared_with_others(self.fit.residual, self.clusters)
+        shared = self.clusters.design_effect(self.fit.residual) - 1
         unequal = np.mean(self.fit.sample_weights**2)
         self.noises = self.fit.noise * unequal * (1 + shared * self.correlations)
         for _ in range(moves):

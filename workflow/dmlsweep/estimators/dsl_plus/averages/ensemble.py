@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dmlsweep.core.clustering import Clustering
 from dmlsweep.core.logistic import expit
 from dmlsweep.core.parallel import parallel_map
 from dmlsweep.estimators.dsl_plus.averages.chain import Chain
@@ -67,7 +68,7 @@ class SplineSearch:
     # Each column's chance of being in a term.
     shares: np.ndarray
     weights: np.ndarray
-    clusters: np.ndarray | None
+    clusters: Clustering
 
     def means(
         self, target: np.ndarray, fixed: list[SplineTerm], arm: np.ndarray, rng: np.random.Generator
@@ -115,7 +116,7 @@ class SplineSearch:
     ) -> list[SplineDraw]:
         grid, weights = self.grid.at(rows), self.weights[rows] / self.weights[rows].mean()
         fit = SplineRegression(grid, target[rows], weights, fixed, logistic)
-        clusters = None if self.clusters is None else self.clusters[rows]
+        clusters = self.clusters.at(rows)
         prior = Prior(grid, self.shares, _FOR_CHANCES if logistic else _FOR_OUTCOMES)
         chain, moves = Chain(fit, prior, clusters, rng), self._effort(_MOVES)
         # Early sweeps are short, as the noise that they assume is soon out of date.

@@ -8,7 +8,7 @@ import numpy as np
 
 from dmlsweep.core.data import Data
 from dmlsweep.estimators import contrasts
-from dmlsweep.estimators.dml.aipw import Averaging, Fits, OutcomeFit, of_all_arms
+from dmlsweep.estimators.dml.aipw import Averaging, Fits, OutcomeFit, propensities_of_all_arms
 from dmlsweep.estimators.dml.folds import Folds
 from dmlsweep.estimators.dml.learner_controls import LearnerControls
 from dmlsweep.estimators.dml.nuisance import Nuisance
@@ -85,7 +85,7 @@ class SearchedArms:
         data, grid, rng = self.data, self.grid, np.random.default_rng(folds.seed)
         # A screened column had all the others for rivals.
         shares = np.full(grid.p, 1 / self.view.for_outcome.p)
-        among_controls = SplineSearch(grid, shares, self.weights, data.clusters)
+        among_controls = SplineSearch(grid, shares, self.weights, data.clustering)
         found = [among_controls.chances(event, rng) for event in self.events]
         chances = np.array([own for own, _ in found])
         confounders = list(dict.fromkeys(term for _, terms in found for term in terms))
@@ -96,7 +96,7 @@ class SearchedArms:
             )
             for name, target in self.targets.items()
         }
-        chances = of_all_arms(chances)
+        chances = propensities_of_all_arms(chances)
         averaging = Averaging(data, self.view, self.options, folds, self.arm, chances, _CAP_POWER)
         return averaging, outcomes
 

@@ -62,14 +62,16 @@ class Surface:
             fitted[rows] = self._fitted(without.mean(axis=0), rows)
         self.errors = (values - fitted) * target.unit
 
-    def errors_of(self, place: int, population: np.ndarray, loadings: np.ndarray) -> OutcomeErrors:
-        """Of arm `place`'s effect on the `population`, with `loadings` on the residuals."""
+    def errors_of(
+        self, place: int, population: np.ndarray, linear_weights: np.ndarray
+    ) -> OutcomeErrors:
+        """Of arm `place`'s effect on the `population`, with `linear_weights` on the residuals."""
         wanted = self._sums(population, place) - self._sums(population, 0)
-        imbalance = wanted - self._sums(loadings)
+        imbalance = wanted - self._sums(linear_weights)
         direction = self._solved(self.factors, imbalance).mean(axis=0)
         further = self.shared.weights * self._fitted(direction, np.arange(len(self.y)))
         spread = float(np.var(self.slopes @ imbalance)) * self.unit**2
-        return OutcomeErrors(loadings + further, self.errors, spread)
+        return OutcomeErrors(linear_weights + further, self.errors, spread)
 
     def _common_penalties(self, gram: np.ndarray, common: np.ndarray) -> np.ndarray:
         """The first term is the constant."""

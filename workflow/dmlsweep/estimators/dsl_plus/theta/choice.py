@@ -53,7 +53,8 @@ class _Shift(NamedTuple):
     @classmethod
     def of(cls, lean: Effect, full: Effect, data: Data) -> "_Shift":
         before, after = covariance([lean, full], data.clusters).diagonal()
-        lost = max(1 - (lean.loadings @ lean.loadings) / (full.loadings @ full.loadings), 0.0)
+        of_lean, of_full = lean.linear_weights, full.linear_weights
+        lost = max(1 - (of_lean @ of_lean) / (of_full @ of_full), 0.0)
         spread = max(after * lost, after - before)
         return cls(full.estimate - lean.estimate, before, after, spread, lost)
 

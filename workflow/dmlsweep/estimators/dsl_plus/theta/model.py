@@ -76,6 +76,6 @@ class SearchedModel:
         """
         found, variance = self.found, covariance([effect], self.data.clusters).item()
         share = found.unselected / (self.data.n - found.base.rank + found.unselected)
-        excess = share / (1 - share) * noise * (effect.loadings @ effect.loadings)
+        excess = share / (1 - share) * noise * (effect.linear_weights @ effect.linear_weights)
         factor = max(1 - excess / variance, 1 - share) if variance else 1
         return effect.scaled_error(np.sqrt(min(_CAUTION * factor, 1)))
