@@ -15,13 +15,13 @@ from dmlsweep.sweep.store import lock
 
 HOLDER = """
 import fcntl, socket, sys
-from dmlsweep.sweep import guard
+from dmlsweep.sweep.store import lock
 
 fcntl.flock = lambda file, operation: None
 if sys.argv[1] == "another host":
     socket.gethostname = lambda: "login2"
-guard.BEAT_SECONDS = 0.02
-with guard.sole_sweep():
+lock.BEAT_SECONDS = 0.02
+with lock.sole_sweep():
     print("holding", flush=True)
     sys.stdin.read()
 """
