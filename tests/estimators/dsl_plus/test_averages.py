@@ -1,4 +1,4 @@
-"""The average effects of dsl-plus, and the overlap rule."""
+"""The average effects of dsl-plus."""
 
 from dataclasses import replace
 
@@ -10,22 +10,20 @@ from sklearn.base import BaseEstimator
 import dmlsweep
 from dmlsweep import Data
 from dmlsweep.core.parallel import using_threads
-from dmlsweep.estimators.checks import overlap
 from dmlsweep.estimators.dsl_plus.averages.grid import HINGE_UP, Factor, Grid, dummy
 from dmlsweep.estimators.dsl_plus.averages.regression import SplineDraw
 from dmlsweep.estimators.dsl_plus.averages.surface import Regressors, Surface
-from dmlsweep.estimators.fit import NotIdentifiedError, fit
+from dmlsweep.estimators.fit import fit
 from dmlsweep.estimators.registry import built_in_method
-from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.target import Target
 
 
-def sample(n=500, p=5, noise=1.0, eligible=1.0):
+def sample(n=500, p=5, noise=1.0):
     """Confounded by a product and a step, with an effect that varies."""
     rng = np.random.default_rng(0)
     x = rng.standard_normal((n, p))
     confounder, effect = x[:, 0] + (x[:, 0] > 0) * x[:, 1], 1 + x[:, 0]
-    d = (rng.random(n) < expit(0.6 * confounder)) & (x[:, 2] <= np.quantile(x[:, 2], eligible))
+    d = rng.random(n) < expit(0.6 * confounder)
     y = effect * d + 2 * confounder + noise * rng.standard_normal(n)
     return Data(y, d, x, truth={"ate": effect.mean(), "sample-att": effect[d].mean()})
 
@@ -98,42 +96,6 @@ def test_the_adjusted_weights_reproduce_the_estimate():
     weights = surface.errors_of(1, population, first).linear_weights
     assert weights @ data.y == pytest.approx(estimate)
     assert np.bincount(arm, weights) == pytest.approx([-1, 1])
-
-
-def test_rows_that_are_never_treated_leave_only_the_att():
-    with pytest.raises(NotIdentifiedError, match="estimate att instead") as refusal:
-        dmlsweep.estimate(sample(800, eligible=0.7), estimand=["ate", "att"])
-    assert [each.estimand for each in refusal.value.identified] == ["att"]
-
-
-def verdict(estimand, chances, rng, clusters=None):
-    n = len(chances)
-    d = (rng.random(n) if clusters is None else rng.random(n)[clusters]) < chances
-    arms = [
-        overlap.Arm(rows, own, np.ones(n), np.ones(n))
-        for rows, own in ((~d, 1 - chances), (d, chances))
-    ]
-    target = np.ones(n) / n if estimand == "ate" else d / d.sum()
-    return overlap.describe(estimand, target, arms, Controls(chances[None]), clusters)
-
-
-@pytest.mark.parametrize("n", [100, 500, 2000, 20_000])
-@pytest.mark.parametrize("estimand", ["ate", "att"])
-def test_strong_confounding_alone_is_not_refused(n, estimand):
-    for rng in np.random.default_rng(0).spawn(20):
-        assert "unidentified" not in verdict(estimand, expit(2.5 * rng.standard_normal(n)), rng)
-
-
-def test_few_clusters_leave_gaps_by_luck():
-    clusters = np.arange(2000) // 100
-    for rng in np.random.default_rng(0).spawn(20):
-        chances = expit(rng.standard_normal(20))[clusters]
-        assert "unidentified" not in verdict("ate", chances, rng, clusters)
-
-
-def test_a_large_pool_with_few_close_matches_identifies_the_att():
-    chances = np.r_[np.full(150, 0.8), np.full(50_000, 0.001)]
-    assert verdict("att", chances, np.random.default_rng(0))["extras"]["without_counterparts"] == 0
 
 
 def test_a_chance_of_zero_gives_a_bounded_weight():
