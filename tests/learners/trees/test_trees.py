@@ -1,3 +1,8 @@
+"""Trees, forests and boosting, against scikit-learn and xgboost."""
+
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import xgboost
@@ -9,8 +14,8 @@ from dmlsweep.learners.screening import tree_columns
 from dmlsweep.learners.trees.binning import encode
 from dmlsweep.learners.trees.boosting import Booster, BoostingSettings
 from dmlsweep.learners.trees.forest import Forest, random_forest
-from dmlsweep.learners.trees.tree import grow
-from dmlsweep.learners.trees.workspace import TreeLimits, workspace
+from dmlsweep.learners.trees.forest_tree import grow_and_predict
+from dmlsweep.learners.trees.workspace import TreeSettings, allocate_workspace
 
 
 def codes_of(batch):
@@ -19,23 +24,26 @@ def codes_of(batch):
 
 
 @kernel
-def grow_on_all_rows(codes, y, fitted, shape, work):
-    rows, routed = np.arange(len(y)), np.arange(len(y))
-    grow(codes, rows, y, np.ones(len(y)), routed, fitted, shape, work)
+def grow_on_all_rows(codes, y, fitted, settings, work):
+    rows = np.arange(len(y))
+    grow_and_predict(codes, rows, y, np.ones(len(y)), rows.copy(), fitted, settings, work)
 
 
-def one_tree(make_batch, x, y, largest_unsplit, least_leaf=1, seed=0):
-    """At the training rows, as different columns can make the same split of those."""
-    codes, fitted = codes_of(make_batch(x, y, len(y))), np.zeros(len(y))
-    shape = TreeLimits(x.shape[1], x.shape[1], float(largest_unsplit), float(least_leaf))
-    grow_on_all_rows(codes.ravel(), y, fitted, shape, workspace(codes, shape, seed))
+def one_tree(make_batch, x, y, node_size, min_leaf_size=1, seed=0):
+    """Predict the training rows: at other rows, columns that tie for a split would disagree."""
+    codes = codes_of(make_batch(x, y, len(y)))
+    fitted = np.zeros(len(y))
+    settings = TreeSettings(x.shape[1], x.shape[1], float(node_size), float(min_leaf_size))
+    grow_on_all_rows(codes.ravel(), y, fitted, settings, allocate_workspace(codes, settings, seed))
     return fitted
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_one_tree_equals_scikit_learns_where_every_level_has_a_bin(make_batch, seed):
     rng = np.random.default_rng(seed)
-    p, size, leaf = rng.choice([1, 5, 70, 130]), rng.integers(1, 40), rng.integers(1, 6)
+    p = rng.choice([1, 5, 70, 130])
+    size = rng.integers(1, 40)
+    leaf = rng.integers(1, 6)
     x = rng.integers(0, 12, (200, p)).astype(float)
     y = np.sin(x[:, 0]) + x[:, -1] / 6 + rng.standard_normal(200)
     peer = DecisionTreeRegressor(min_samples_split=size + 1, min_samples_leaf=leaf).fit(x, y)
@@ -43,15 +51,16 @@ def test_one_tree_equals_scikit_learns_where_every_level_has_a_bin(make_batch, s
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_a_shallow_tree_equals_scikit_learns(make_batch, seed):
+def test_a_boosting_tree_equals_scikit_learns(make_batch, seed):
     rng = np.random.default_rng(seed)
-    p, depth, leaf = rng.choice([1, 5, 20, 64]), rng.integers(1, 6), rng.integers(1, 30)
+    p = int(rng.choice([1, 5, 20, 64]))
+    depth = int(rng.integers(1, 6))
+    leaf = rng.integers(1, 30)
     x = rng.integers(0, 12, (200, p)).astype(float)
     y = np.sin(x[:, 0]) + x[:, -1] / 6 + rng.standard_normal(200)
     codes = codes_of(make_batch(np.vstack([x, x]), np.r_[y, y], 200))
-    tree = Booster(
-        codes, y, np.ones(200), BoostingSettings(int(p), int(depth), float(leaf), False, 1.0, 0.0)
-    )
+    settings = BoostingSettings(p, depth, float(leaf), binary=False, learning_rate=1.0, ridge=0.0)
+    tree = Booster(codes, y, np.ones(200), settings)
     peer = DecisionTreeRegressor(max_depth=depth, min_samples_leaf=leaf).fit(x, y)
     np.testing.assert_allclose(tree.boost(1), peer.predict(x), atol=1e-5)
 
@@ -63,7 +72,8 @@ def test_boosting_equals_xgboosts_where_every_level_has_a_bin(make_batch, sample
     x, y = sample(400, 6, binary)
     x = np.round(1.5 * x)
     codes = codes_of(make_batch(np.vstack([x, x]), np.r_[y, y], 400))
-    ours = Booster(codes, y, weights, BoostingSettings(6, 3, 1.1, binary, 0.1, 0.0)).boost(15)
+    settings = BoostingSettings(columns=6, depth=3, min_leaf_hessian=1.1, binary=binary, ridge=0.0)
+    ours = Booster(codes, y, weights, settings).boost(15)
     parameters = {"max_depth": 3, "eta": 0.1, "lambda": 0, "min_child_weight": 1.1, "nthread": 1}
     parameters |= {
         "base_score": np.average(y, weights=weights),
@@ -76,7 +86,7 @@ def test_boosting_equals_xgboosts_where_every_level_has_a_bin(make_batch, sample
 @pytest.mark.parametrize(("p", "binary"), [(4, False), (30, False), (600, False), (30, True)])
 def test_forest_predicts_like_scikit_learns(make_batch, sample, p, binary):
     x, y = sample(700, p, binary)
-    # Estimators shuffle the columns, so that neighbours seldom share a block.
+    # Estimators shuffle the columns, so that correlated ones seldom share a block.
     x = np.random.default_rng(0).permutation(x, axis=1)
     ours = random_forest(make_batch(x, y, 150))[0].test
     if binary:
@@ -94,7 +104,8 @@ def test_forest_predicts_like_scikit_learns(make_batch, sample, p, binary):
 def test_block_draws_reach_every_column_equally(make_batch, column, drawn):
     """A node that may split once finds the one useful column as often as it draws it."""
     x = np.zeros((41, 600))
-    x[:, column] = y = np.arange(41) % 2.0
+    y = np.arange(41) % 2.0
+    x[:, column] = y
     codes = codes_of(make_batch(x, y, 40))
     share = Forest(600, drawn, 6000, node_size=1).predict(codes, y[:40], np.ones(40), 1)
     assert 1 - 2 * share[0] == pytest.approx(drawn / 600, rel=0.15)
@@ -107,7 +118,8 @@ def test_the_shortlist_loses_little_of_the_best_split_of_noise(make_batch, n, p)
     shares = []
     for seed in range(12):
         rng = np.random.default_rng(seed)
-        x, y = rng.integers(0, 24, (n, p)).astype(float), rng.standard_normal(n)
+        x = rng.integers(0, 24, (n, p)).astype(float)
+        y = rng.standard_normal(n)
         ours = one_tree(make_batch, x, y, n - 1, seed=seed)
         shares.append(ours.var() / DecisionTreeRegressor(max_depth=1).fit(x, y).predict(x).var())
     assert np.mean(shares) > (0.9999 if n == 8 else 0.95)
@@ -146,3 +158,8 @@ def test_screening_keeps_squares_and_pure_interactions(make_batch, form):
     y = form(x) + 0.5 * rng.standard_normal(1800)
     (screened,) = tree_columns(make_batch(x, y, 1500)).values()
     assert all(5 in columns[:2] for columns in screened)
+
+
+def test_tuned_boosting_does_not_import_xgboost():
+    script = "import sys, dmlsweep.learners.trees.boosting; sys.exit('xgboost' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)

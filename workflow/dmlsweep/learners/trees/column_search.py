@@ -1,151 +1,227 @@
-"""Draw a node's columns, and find the one with the best split."""
+"""Draw a forest node's candidate columns, and pick the one whose best split gains most.
+
+Columns are drawn without replacement, each with the same probability. The split search reads up to
+64 adjacent columns at a time, and the candidates reach it in one of three ways:
+
+- Single columns, or bundles of adjacent ones, are copied side by side into a tile.
+- Whole blocks are searched where they lie in the codes.
+- Many blocks are narrowed down to a shortlist, which is copied into the tile.
+
+`workspace.py` decides which, and defines a column's offset.
+"""
 
 import numpy as np
 
 from dmlsweep.core.kernels import inner_kernel
-from dmlsweep.learners.trees import lanes
-from dmlsweep.learners.trees.binning import BLOCK, LEVELS
-from dmlsweep.learners.trees.shortlist import begin, consider
+from dmlsweep.learners.trees import simd
+from dmlsweep.learners.trees.binning import BLOCK_WIDTH, LEVELS
+from dmlsweep.learners.trees.shortlist import score_block, start_shortlist
 from dmlsweep.learners.trees.split_search import (
     FULL_SCALE,
     SMALL_NODE,
-    Block,
+    NodeColumns,
     fill_histogram,
-    gains_by_comparison,
-    highest_gain,
-    take_gains,
+    gain_upper_bound,
+    gains_from_histogram,
+    gains_in_small_node,
 )
-from dmlsweep.learners.trees.workspace import TreeLimits, Workspace
+from dmlsweep.learners.trees.splitmix import random_below
+from dmlsweep.learners.trees.workspace import TreeSettings, Workspace
 
-# Among so few rows, one of the first blocks drawn nearly always has a split that none can beat.
+# A node of up to this many rows needs no shortlist: one of the first blocks drawn nearly always has
+# a split that none can beat, and the search stops there.
 _TINY_NODE = 8
-_GATHERED_AT_ONCE = 4
+# A gain of this share of its upper bound has reached it, up to rounding.
+_NEAR_BOUND = 0.9999
+# Columns are copied this many at a time, as a loop of a fixed length is unrolled.
+_COPIED_AT_ONCE = 4
 
 
 @inner_kernel
-def draw_below(state: np.ndarray, bound: int) -> np.int64:
-    """A uniform whole number from the SplitMix64 generator."""
-    state[0] += np.uint64(0x9E3779B97F4A7C15)
-    bits = (state[0] ^ (state[0] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64(((bits >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32))
+def _draw_unit(unit_offsets: np.ndarray, drawn: int, random_state: np.ndarray) -> int:
+    """Draw one more unit after the first `drawn`, by a step of the Fisher–Yates shuffle."""
+    other = drawn + random_below(random_state, len(unit_offsets) - drawn)
+    unit_offsets[drawn], unit_offsets[other] = unit_offsets[other], unit_offsets[drawn]
+    return unit_offsets[drawn]
 
 
 @inner_kernel
-def _draw_offset(offsets: np.ndarray, position: int, state: np.ndarray) -> int:
-    other = position + draw_below(state, len(offsets) - position)
-    offsets[position], offsets[other] = offsets[other], offsets[position]
-    return offsets[position]
+def _draw_shortlist(
+    codes: np.ndarray, row_count: int, depth: int, block_count: int, work: Workspace
+) -> int:
+    """Draw blocks, write their most promising columns to `work.tile_offsets`, and count those."""
+    block_offsets = work.unit_offsets
+    shortlist = work.shortlist
+    for block in range(block_count):
+        _draw_unit(block_offsets, block, work.random_state)
+    start_shortlist(shortlist, work.packed[:row_count])
+    for block in range(block_count):
+        next_offset = block_offsets[min(block + 1, block_count - 1)]
+        columns = NodeColumns(
+            codes, work.row_starts[:row_count], block_offsets[block], next_offset, BLOCK_WIDTH
+        )
+        score_block(shortlist, columns, block)
 
-
-@inner_kernel
-def _list_shortlist(codes: np.ndarray, count: int, depth: int, drawn: int, work: Workspace) -> int:
-    """Draw so many blocks, list their best columns, and count those."""
-    offsets, best, state = work.offsets, work.shortlist, work.random_state
-    for position in range(drawn):
-        _draw_offset(offsets, position, state)
-    begin(best, work.packed[:count], FULL_SCALE)
-    for position in range(drawn):
-        ahead = offsets[min(position + 1, drawn - 1)]
-        block = Block(codes, work.starts[:count], offsets[position], ahead, BLOCK)
-        consider(best, block, position)
     listed = 0
-    for place in range(len(best.scores)):
-        if best.scores[place] > 0:
-            lane = int(best.places[place]) + place % lanes.WIDTH
-            work.listed[listed], listed = offsets[int(best.blocks[place])] + lane, listed + 1
-    # A column that has been split on may lie wholly between two of the shortlist's thresholds.
-    for ancestor in work.ancestors[:depth]:
-        is_wanted = False
-        for offset in offsets[:drawn]:
-            is_wanted |= offset == ancestor - ancestor % BLOCK
-        for column in work.listed[:listed]:
-            is_wanted &= column != ancestor
-        if is_wanted and listed < len(work.listed):
-            work.listed[listed], listed = ancestor, listed + 1
+    for slot in range(len(shortlist.gains)):
+        if shortlist.gains[slot] > 0:
+            column = int(shortlist.vector_starts[slot]) + slot % simd.WIDTH
+            work.tile_offsets[listed] = block_offsets[int(shortlist.blocks[slot])] + column
+            listed += 1
+
+    # A column that an ancestor split on has a narrow range here, which may lie wholly between two
+    # of the shortlist's thresholds. So it is listed whenever its block was drawn.
+    for ancestor in work.ancestor_offsets[:depth]:
+        is_drawn = False
+        for offset in block_offsets[:block_count]:
+            is_drawn |= offset == ancestor - ancestor % BLOCK_WIDTH
+        is_listed = False
+        for offset in work.tile_offsets[:listed]:
+            is_listed |= offset == ancestor
+        if is_drawn and not is_listed and listed < len(work.tile_offsets):
+            work.tile_offsets[listed] = ancestor
+            listed += 1
     return listed
 
 
 @inner_kernel
-def _gather(codes: np.ndarray, count: int, width: int, work: Workspace) -> None:
-    """Copy the listed columns to the tile, stretched if they span few of the histogram's bins."""
-    tile, listed, stride = work.tile, work.listed, len(work.listed)
-    for i in range(count):
-        start = work.starts[i]
-        for first in range(0, width, _GATHERED_AT_ONCE):
-            for lane in range(_GATHERED_AT_ONCE):
-                code = codes[np.uint64(listed[np.uint64(first + lane)] + start)]
-                tile[np.uint64(i * stride + first + lane)] = code
-    for first in range(0, width if count > SMALL_NODE else 0, lanes.WIDTH):
-        low = high = lanes.load_bytes(tile, first)
-        for i in range(count):
-            values = lanes.load_bytes(tile, i * stride + first)
-            low, high = lanes.lower(low, values), lanes.higher(high, values)
-        lanes.store(work.scratch, 0, low)
-        lanes.store(work.scratch, lanes.WIDTH, high - low)
-        for lane in range(min(lanes.WIDTH, width - first)):
-            lowest, span = int(work.scratch[lane]), int(work.scratch[lanes.WIDTH + lane])
+def _copy_to_tile(codes: np.ndarray, row_count: int, width: int, work: Workspace) -> None:
+    """Copy the first `width` columns of `work.tile_offsets`, at the node's rows, into the tile."""
+    tile = work.tile
+    offsets = work.tile_offsets
+    stride = len(offsets)
+    for i in range(row_count):
+        row_start = work.row_starts[i]
+        for first in range(0, width, _COPIED_AT_ONCE):
+            for j in range(_COPIED_AT_ONCE):
+                code = codes[np.uint64(offsets[np.uint64(first + j)] + row_start)]
+                tile[np.uint64(i * stride + first + j)] = code
+
+
+@inner_kernel
+def _stretch_narrow_columns(row_count: int, width: int, work: Workspace) -> None:
+    """Rescale to the full range each column of the tile that spans under a quarter of the codes.
+
+    Such a column would fall into too few of the histogram's bins to show its best split.
+    """
+    tile = work.tile
+    stride = len(work.tile_offsets)
+    for first in range(0, width, simd.WIDTH):
+        low = simd.load_bytes(tile, first)
+        high = low
+        for i in range(row_count):
+            row_codes = simd.load_bytes(tile, i * stride + first)
+            low = simd.minimum(low, row_codes)
+            high = simd.maximum(high, row_codes)
+        simd.store(work.scratch, 0, low)
+        simd.store(work.scratch, simd.WIDTH, high - low)
+        for lane in range(min(simd.WIDTH, width - first)):
+            lowest = int(work.scratch[lane])
+            span = int(work.scratch[simd.WIDTH + lane])
             if 0 < span < LEVELS // 4:
                 stretch = (LEVELS - 1) // span
-                for i in range(count):
-                    slot = np.uint64(i * stride + first + lane)
-                    tile[slot] = (tile[slot] - lowest) * stretch
+                for i in range(row_count):
+                    index = np.uint64(i * stride + first + lane)
+                    tile[index] = (tile[index] - lowest) * stretch
+
+
+@inner_kernel
+def _fill_gains(columns: NodeColumns, min_weight: np.float32, work: Workspace) -> np.float32:
+    """Write each column's best gain into `work.gains`, and return the largest."""
+    total = np.float32(FULL_SCALE)
+    gains = work.gains
+    if len(columns.row_starts) <= SMALL_NODE:
+        gains_in_small_node(
+            columns, work.small_sums, work.small_weights, total, min_weight, work.scratch, gains
+        )
+    else:
+        fill_histogram(columns, work.packed, work.histogram)
+        gains_from_histogram(work.histogram, columns.width, total, np.float32(0), min_weight, gains)
+    largest = np.float32(0)
+    for column in range(columns.width):
+        largest = max(largest, gains[column])
+    return largest
 
 
 @inner_kernel
 def best_column(
-    codes: np.ndarray, count: int, depth: int, least: np.float32, shape: TreeLimits, work: Workspace
+    codes: np.ndarray,
+    row_count: int,
+    depth: int,
+    min_weight: np.float32,
+    settings: TreeSettings,
+    work: Workspace,
 ) -> int:
-    """Search the node's columns, 64 at a time, and return the offset of the best."""
-    total, gains, state = np.float32(FULL_SCALE), work.gains, work.random_state
-    best_gain, best_offset, enough = np.float32(-1), 0, np.inf
-    position = ahead = 0
-    # The last unit counts as full, so that every column has the same chance.
-    wanted = round(shape.columns_per_split * len(work.offsets) * work.unit / shape.columns)
-    shortlisted = len(work.shortlist.scores) > 0 and count > _TINY_NODE
-    by_block = work.unit == BLOCK and not shortlisted
-    if shortlisted or 1 < work.unit < BLOCK:
-        # Whole units only, in the right number on average.
-        wanted = (wanted + draw_below(state, work.unit)) // work.unit * work.unit
-    if shortlisted:
-        wanted = _list_shortlist(codes, count, depth, wanted // BLOCK, work)
-        best_offset = work.offsets[0]
-    elif by_block:
-        ahead = _draw_offset(work.offsets, 0, state)
-        if len(work.shortlist.scores):
-            enough = 0.9999 * highest_gain(work.sums, work.weights, count, total)
-    while wanted and best_gain < enough:
-        offset = ahead
-        if by_block:
-            width = min(BLOCK, shape.columns - offset // len(work.starts))
-            source, starts = codes, work.starts
-            if wanted > BLOCK:
-                ahead = _draw_offset(work.offsets, position + 1, state)
+    """Return the offset of the best drawn column, for the node that is packed in `work`."""
+    random_state = work.random_state
+    unit_width = work.unit_width
+    has_shortlist = len(work.shortlist.gains) > 0
+    use_shortlist = has_shortlist and row_count > _TINY_NODE
+    in_place = unit_width == BLOCK_WIDTH and not use_shortlist
+
+    # The number of columns still to be searched. The last unit's padding is drawn like any column,
+    # so that every real one is drawn with the same probability.
+    remaining = round(
+        settings.columns_per_split * len(work.unit_offsets) * unit_width / settings.columns
+    )
+    if use_shortlist or 1 < unit_width < BLOCK_WIDTH:
+        # Round at random to whole units, so that the number is right on average.
+        remaining = (remaining + random_below(random_state, unit_width)) // unit_width * unit_width
+
+    best_gain = np.float32(-1)
+    best_offset = 0
+    unbeatable_gain = np.inf
+    units_drawn = 0
+    # Each block is drawn one pass early, to be prefetched. The tile's offset is always 0.
+    next_offset = 0
+    if use_shortlist:
+        remaining = _draw_shortlist(codes, row_count, depth, remaining // BLOCK_WIDTH, work)
+        # The shortlist may be empty.
+        best_offset = work.unit_offsets[0]
+    elif in_place:
+        next_offset = _draw_unit(work.unit_offsets, units_drawn, random_state)
+        units_drawn += 1
+        if has_shortlist:
+            # The node is tiny, and many blocks are to be drawn.
+            unbeatable_gain = _NEAR_BOUND * gain_upper_bound(
+                work.small_sums, work.small_weights, row_count, np.float32(FULL_SCALE)
+            )
+
+    while remaining > 0 and best_gain < unbeatable_gain:
+        offset = next_offset
+        candidates = min(BLOCK_WIDTH, remaining)
+        if in_place:
+            first_column = offset // len(work.row_starts)
+            width = min(BLOCK_WIDTH, settings.columns - first_column)
+            source = codes
+            row_starts = work.row_starts
+            if remaining > BLOCK_WIDTH:
+                next_offset = _draw_unit(work.unit_offsets, units_drawn, random_state)
+                units_drawn += 1
         else:
-            width = min(BLOCK, wanted)
-            source, starts = work.tile, work.tile_starts
-            for first in range(0, 0 if shortlisted else width, work.unit):
-                column, position = _draw_offset(work.offsets, position, state), position + 1
-                for lane in range(work.unit):
-                    work.listed[first + lane] = column + lane
-            _gather(codes, count, width, work)
-        block = Block(source, starts[:count], offset, ahead, width)
-        if count <= SMALL_NODE:
-            gains_by_comparison(block, work.sums, work.weights, total, least, work.scratch, gains)
-        else:
-            fill_histogram(block, work.packed, work.histogram)
-            take_gains(work.histogram, width, total, np.float32(0), least, gains)
-        used, top = min(BLOCK, wanted), np.float32(0)
-        for lane in range(width):
-            top = max(top, gains[lane])
-        if top > best_gain:
-            # A random first lane shares out ties, and the places in a partly used block.
-            cycle = BLOCK if by_block and used < BLOCK else width
-            lane = draw_below(state, cycle)
-            for _ in range(min(used, cycle)):
-                if lane < width and gains[lane] > best_gain:
-                    best_gain = gains[lane]
-                    best_offset = offset + lane if by_block else work.listed[lane]
-                lane = lane + 1 if lane + 1 < cycle else 0
-        position, wanted = position + by_block, wanted - used
+            width = candidates
+            source = work.tile
+            row_starts = work.tile_row_starts
+            if not use_shortlist:
+                for first in range(0, width, unit_width):
+                    unit_offset = _draw_unit(work.unit_offsets, units_drawn, random_state)
+                    units_drawn += 1
+                    for j in range(unit_width):
+                        work.tile_offsets[first + j] = unit_offset + j
+            _copy_to_tile(codes, row_count, width, work)
+            if row_count > SMALL_NODE:
+                _stretch_narrow_columns(row_count, width, work)
+
+        columns = NodeColumns(source, row_starts[:row_count], offset, next_offset, width)
+        if _fill_gains(columns, min_weight, work) > best_gain:
+            # Go round the columns from a random start. That breaks ties at random, and decides
+            # which columns are candidates if only a part of a block is needed.
+            cycle = BLOCK_WIDTH if in_place and candidates < BLOCK_WIDTH else width
+            column = random_below(random_state, cycle)
+            for _ in range(min(candidates, cycle)):
+                if column < width and work.gains[column] > best_gain:
+                    best_gain = work.gains[column]
+                    best_offset = offset + column if in_place else work.tile_offsets[column]
+                column = column + 1 if column + 1 < cycle else 0
+        remaining -= candidates
     return best_offset

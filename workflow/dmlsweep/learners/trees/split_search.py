@@ -1,7 +1,19 @@
-"""The best split of one node: first its column, from many at once, then that column's threshold.
+"""The best split of one node: the gains of many columns at once, and one column's threshold.
 
-A node's rows have weights, and weighted targets centred on the node's mean. A split that leaves
-weight W and sum S on one side, of a total weight T, gains in proportion to S² / (W·(T − W)).
+The criterion is CART's, the fall in the weighted sum of squared errors. Let the node's rows have
+weights wᵢ with total T, and targets yᵢ with weighted mean ȳ. A split whose left side has
+
+    W = Σ wᵢ    and    S = Σ wᵢ (yᵢ − ȳ)
+
+lowers the sum of squares by S²/W + S²/(T − W). That is T times
+
+    gain = S² / (W · (T − W)),
+
+which is what the search maximises. For a binary target, Gini impurity picks the same split.
+
+A row's two terms, its "sum" and its "weight", are rounded to integers and packed into one int64,
+as sum · 2³² + weight. One addition then accumulates both S and W. All weights in this file are on
+that integer scale.
 """
 
 from typing import NamedTuple
@@ -10,170 +22,236 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from dmlsweep.core.kernels import inner_kernel
-from dmlsweep.learners.trees import lanes
-from dmlsweep.learners.trees.binning import BLOCK, LEVELS
+from dmlsweep.learners.trees import simd
+from dmlsweep.learners.trees.binning import BLOCK_WIDTH, LEVELS
 
-# A node's weights and its absolute sums are each scaled to about this total, to fit 32 bits.
+# The weights, and the absolute values of the sums, are each scaled to this total, to fit 32 bits.
 FULL_SCALE = 2.0**30
-# Columns are compared on 32 bins of eight codes each, or code by code in nodes this small.
+# A leaf needs only this share of the minimum weight, so that rounding refuses none at the limit.
+LEAF_WEIGHT_SLACK = 0.999
+# A side needs this share of its node's weight, as float32 cannot tell much less from an empty one.
+MIN_SIDE_SHARE = 1e-5
+# Up to this many rows, trying every row's code as the threshold is faster than a histogram.
 SMALL_NODE = 16
+
+# In a larger node, columns are compared on this many bins, each of eight consecutive codes.
 _BINS = 32
-# Eight columns share each bin's cache line, so that masking a code gives the bin's offset.
-_GROUP = 8
-_BIN_MASK = np.uint64(LEVELS - _GROUP)
-HISTOGRAM_SIZE = BLOCK * _BINS
+# The histogram is a flattened (8 groups, 32 bins, 8 columns), so a group's bin is one cache line.
+_GROUP_WIDTH = 8
+# A code without its lowest three bits is 8 × its bin, which is where the bin starts in its group.
+_BIN_MASK = np.uint64(LEVELS - _GROUP_WIDTH)
+HISTOGRAM_SIZE = BLOCK_WIDTH * _BINS
+# The number of 64-bit words in a set with one bit for each code.
+OCCUPIED_WORDS = LEVELS // 64
 
 
-class Block(NamedTuple):
-    """Adjacent columns of a node: row i's are `codes[offset + starts[i]:][:width]`."""
+class NodeColumns(NamedTuple):
+    """Up to 64 adjacent columns at a node's rows.
+
+    The code of the node's i-th row in the j-th column is `codes[offset + row_starts[i] + j]`.
+    """
 
     codes: np.ndarray
-    starts: np.ndarray
+    row_starts: np.ndarray
     offset: int
-    # The offset of the next block, which is fetched from memory while this one is searched.
-    ahead: int
+    # The offset of what will be read next, which is fetched from memory in the meantime.
+    prefetch_offset: int
     width: int
 
 
 @inner_kernel
-def better(best, side_sum, side_weight, total, least_product):  # type: ignore[no-untyped-def]
-    product = side_weight * (total - side_weight)
-    gain = lanes.if_at_most(least_product, product, side_sum * side_sum / product, best)
-    return lanes.higher(gain, best)
+def unpack(packed: int) -> tuple[float, float]:
+    """Return the sum and the weight that a packed integer holds."""
+    return float(packed >> 32), float(packed & 0xFFFFFFFF)
 
 
 @inner_kernel
-def _count(
-    codes: np.ndarray, row: np.uint64, group: int, columns: int, value: int, histogram: np.ndarray
+def max_gain(best, side_sum, side_weight, total_weight, min_product):  # type: ignore[no-untyped-def]
+    """Return the larger of `best` and a split's gain, in each of 16 lanes.
+
+    A split counts only if both sides weigh at least some m. That is so exactly when W · (T − W) is
+    at least `min_product`, which is m · (T − m).
+    """
+    product = side_weight * (total_weight - side_weight)
+    gain = simd.if_at_most(min_product, product, side_sum * side_sum / product, best)
+    return simd.maximum(gain, best)
+
+
+@inner_kernel
+def _add_to_group(
+    codes: np.ndarray,
+    row_start: np.uint64,
+    group: int,
+    width: int,
+    packed_row: int,
+    histogram: np.ndarray,
 ) -> None:
-    source, target = row + np.uint64(group * _GROUP), np.uint64(group * LEVELS)
-    for lane in range(columns):
-        code = np.uint64(codes[source + np.uint64(lane)])
-        histogram[target + np.uint64(lane) + (code & _BIN_MASK)] += value
+    """Add one row to its bin in each of the first `width` columns of a group."""
+    first_code = row_start + np.uint64(group * _GROUP_WIDTH)
+    group_start = np.uint64(group * LEVELS)
+    for column in range(width):
+        code = np.uint64(codes[first_code + np.uint64(column)])
+        histogram[group_start + np.uint64(column) + (code & _BIN_MASK)] += packed_row
 
 
 @inner_kernel
-def unpacked(value: int) -> tuple[float, float]:
-    """The sum and the weight that one number holds, so that one addition serves both."""
-    return float(value >> 32), float(value & 0xFFFFFFFF)
-
-
-@inner_kernel
-def fill_histogram(block: Block, packed: np.ndarray, histogram: np.ndarray) -> None:
-    codes, starts, offset, ahead, width = block
-    # A last group of up to four columns is filled only that far.
-    groups, rest = divmod(width + _GROUP // 2 - 1, _GROUP)
-    for i in range(len(starts)):
-        lanes.prefetch(codes, ahead + starts[i])
-        row, value = np.uint64(offset + starts[i]), packed[i]
+def fill_histogram(columns: NodeColumns, packed: np.ndarray, histogram: np.ndarray) -> None:
+    """Add each row's packed sum and weight to its bin in each of the columns."""
+    codes, row_starts, offset, prefetch_offset, width = columns
+    # The width is rounded up to half a group, as loops of a fixed length are unrolled.
+    groups, remainder = divmod(width + _GROUP_WIDTH // 2 - 1, _GROUP_WIDTH)
+    for i in range(len(row_starts)):
+        simd.prefetch(codes, prefetch_offset + row_starts[i])
+        row_start = np.uint64(offset + row_starts[i])
+        packed_row = packed[i]
         for group in range(groups):
-            _count(codes, row, group, _GROUP, value, histogram)
-        if rest >= _GROUP // 2:
-            _count(codes, row, groups, _GROUP // 2, value, histogram)
+            _add_to_group(codes, row_start, group, _GROUP_WIDTH, packed_row, histogram)
+        if remainder >= _GROUP_WIDTH // 2:
+            _add_to_group(codes, row_start, groups, _GROUP_WIDTH // 2, packed_row, histogram)
 
 
 @inner_kernel
-def take_gains(
+def gains_from_histogram(
     histogram: np.ndarray,
     width: int,
-    total: np.float32,
+    total_weight: np.float32,
     mean: np.float32,
-    least: np.float32,
+    min_weight: np.float32,
     gains: np.ndarray,
 ) -> None:
-    """Each column's best gain, for targets whose `mean` is yet to be taken out. This clears it."""
-    zero, means = lanes.splat(np.float32(0)), lanes.splat(mean)
-    totals, least_product = lanes.splat(total), lanes.splat(least * (total - least))
-    for column in range(0, width, lanes.WIDTH):
-        side_weight = side_sum = best = zero
-        for slot in range(column * _BINS, column * _BINS + LEVELS, _GROUP):
-            weight, added = lanes.take_halves(histogram, slot, slot + LEVELS)
-            side_weight, side_sum = side_weight + weight, side_sum + added
-            best = better(best, side_sum - means * side_weight, side_weight, totals, least_product)
-        lanes.store(gains, column, best)
+    """Write each column's best gain over its bins into `gains` (64,), and clear the histogram.
+
+    `mean` is the node's sum divided by its weight, which is 0 if the sums are already centred.
+    """
+    zero = simd.splat(np.float32(0))
+    means = simd.splat(mean)
+    totals = simd.splat(total_weight)
+    min_product = simd.splat(min_weight * (total_weight - min_weight))
+    # One vector holds the same bin of two groups.
+    for column in range(0, width, simd.WIDTH):
+        left_weight = zero
+        left_sum = zero
+        best = zero
+        for index in range(column * _BINS, column * _BINS + LEVELS, _GROUP_WIDTH):
+            bin_weight, bin_sum = simd.unpack_and_clear(histogram, index, index + LEVELS)
+            left_weight = left_weight + bin_weight
+            left_sum = left_sum + bin_sum
+            best = max_gain(best, left_sum - means * left_weight, left_weight, totals, min_product)
+        simd.store(gains, column, best)
 
 
 @inner_kernel
-def gains_by_comparison(
-    block: Block,
+def gains_in_small_node(
+    columns: NodeColumns,
     sums: np.ndarray,
     weights: np.ndarray,
-    total: np.float32,
-    least: np.float32,
+    total_weight: np.float32,
+    min_weight: np.float32,
     scratch: np.ndarray,
     gains: np.ndarray,
 ) -> None:
-    """Each column's best gain in a small node, trying each row's own code as the threshold."""
-    codes, starts, offset, ahead, width = block
-    count = len(starts)
-    for start in starts:
-        lanes.prefetch(codes, ahead + start)
-    zero = lanes.splat(np.float32(0))
-    totals, least_product = lanes.splat(total), lanes.splat(least * (total - least))
-    for column in range(0, width, lanes.WIDTH):
-        for i in range(count):
-            values = lanes.load_bytes(codes, offset + starts[i] + column)
-            lanes.store(scratch, i * lanes.WIDTH, values)
+    """Write each column's best gain into `gains` (64,), trying each row's code as the threshold.
+
+    `sums`, which are centred, and `weights` have one entry for each of the node's rows.
+    """
+    codes, row_starts, offset, prefetch_offset, width = columns
+    row_count = len(row_starts)
+    for row_start in row_starts:
+        simd.prefetch(codes, prefetch_offset + row_start)
+    zero = simd.splat(np.float32(0))
+    totals = simd.splat(total_weight)
+    min_product = simd.splat(min_weight * (total_weight - min_weight))
+    for column in range(0, width, simd.WIDTH):
+        for i in range(row_count):
+            row_codes = simd.load_bytes(codes, offset + row_starts[i] + column)
+            simd.store(scratch, i * simd.WIDTH, row_codes)
         best = zero
-        for i in range(0, count, 2):
-            first = lanes.load(scratch, i * lanes.WIDTH)
-            second = lanes.load(scratch, min(i + 1, count - 1) * lanes.WIDTH)
-            sum_1 = weight_1 = sum_2 = weight_2 = zero
-            for j in range(count):
-                value = lanes.load(scratch, j * lanes.WIDTH)
-                added, weight = lanes.splat(sums[j]), lanes.splat(weights[j])
-                sum_1 = sum_1 + lanes.if_at_most(value, first, added, zero)
-                weight_1 = weight_1 + lanes.if_at_most(value, first, weight, zero)
-                sum_2 = sum_2 + lanes.if_at_most(value, second, added, zero)
-                weight_2 = weight_2 + lanes.if_at_most(value, second, weight, zero)
-            best = better(best, sum_1, weight_1, totals, least_product)
-            best = better(best, sum_2, weight_2, totals, least_product)
-        lanes.store(gains, column, best)
+        # Two thresholds share each pass over the rows.
+        for i in range(0, row_count, 2):
+            threshold_1 = simd.load(scratch, i * simd.WIDTH)
+            threshold_2 = simd.load(scratch, min(i + 1, row_count - 1) * simd.WIDTH)
+            sum_1 = zero
+            sum_2 = zero
+            weight_1 = zero
+            weight_2 = zero
+            for j in range(row_count):
+                row_codes = simd.load(scratch, j * simd.WIDTH)
+                row_sum = simd.splat(sums[j])
+                row_weight = simd.splat(weights[j])
+                sum_1 = sum_1 + simd.if_at_most(row_codes, threshold_1, row_sum, zero)
+                weight_1 = weight_1 + simd.if_at_most(row_codes, threshold_1, row_weight, zero)
+                sum_2 = sum_2 + simd.if_at_most(row_codes, threshold_2, row_sum, zero)
+                weight_2 = weight_2 + simd.if_at_most(row_codes, threshold_2, row_weight, zero)
+            best = max_gain(best, sum_1, weight_1, totals, min_product)
+            best = max_gain(best, sum_2, weight_2, totals, min_product)
+        simd.store(gains, column, best)
 
 
 @inner_kernel
-def highest_gain(sums: np.ndarray, weights: np.ndarray, count: int, total: np.float32) -> float:
-    """What a column would gain that put a small node's rows in the order of their targets."""
+def gain_upper_bound(
+    sums: np.ndarray, weights: np.ndarray, row_count: int, total_weight: np.float32
+) -> float:
+    """Return the best gain from splitting a small node on its target, which no column can beat."""
     best = np.float32(0)
-    for i in range(count):
-        side_sum = side_weight = np.float32(0)
-        for j in range(count):
-            below = np.float32(sums[j] * weights[i] < sums[i] * weights[j])
-            side_sum, side_weight = side_sum + below * sums[j], side_weight + below * weights[j]
-        best = max(best, side_sum * side_sum / max(side_weight * (total - side_weight), total))
+    for i in range(row_count):
+        left_sum = np.float32(0)
+        left_weight = np.float32(0)
+        for j in range(row_count):
+            # 1 if yⱼ < yᵢ and else 0, without a division or a branch.
+            is_left = np.float32(sums[j] * weights[i] < sums[i] * weights[j])
+            left_sum = left_sum + is_left * sums[j]
+            left_weight = left_weight + is_left * weights[j]
+        # The floor keeps an empty side from dividing by zero.
+        product = max(left_weight * (total_weight - left_weight), total_weight)
+        best = max(best, left_sum * left_sum / product)
     return float(best)
 
 
 @inner_kernel
 def best_threshold(
-    block: Block,
+    column: NodeColumns,
     packed: np.ndarray,
-    total: np.float32,
+    total_weight: np.float32,
     mean: np.float32,
-    least: np.float32,
+    min_weight: np.float32,
     histogram: np.ndarray,
     occupied: np.ndarray,
 ) -> tuple[int, int]:
-    """One column's best split: the highest code that goes left, or −1, and that side's total."""
-    for i in range(len(block.starts)):
-        code = np.uint64(block.codes[np.uint64(block.offset + block.starts[i])])
-        histogram[code] += packed[i]
-        occupied[code >> np.uint64(6)] |= np.uint64(1) << (code & np.uint64(63))
-    side, left, previous, around, best = 0, 0, 0, -1, -1
-    for word in range(LEVELS // 64):
-        bits, occupied[word] = occupied[word], 0
+    """Find one column's best split over all 256 codes.
+
+    Return the highest code that goes left, or −1 if no split is allowed, and the left side's packed
+    total. The threshold lies midway between two codes that occur in the node. `mean` is as in
+    `gains_from_histogram`. `histogram` and the bit set `occupied` must be zero, and are left so.
+    """
+    for i in range(len(column.row_starts)):
+        row_code = np.uint64(column.codes[np.uint64(column.offset + column.row_starts[i])])
+        histogram[row_code] += packed[i]
+        occupied[row_code >> np.uint64(6)] |= np.uint64(1) << (row_code & np.uint64(63))
+
+    packed_left = 0
+    previous_code = 0
+    best_rank = -1
+    best_packed_left = 0
+    twice_threshold = -1
+    # Visit the codes that occur, in rising order, and try the split just below each.
+    for word in range(OCCUPIED_WORDS):
+        bits = occupied[word]
+        occupied[word] = 0
         while bits:
-            level = 64 * word + np.int64(trailing_zeros(bits))  # type: ignore[call-arg]
+            code = 64 * word + np.int64(trailing_zeros(bits))  # type: ignore[call-arg]
+            # This clears the lowest bit that is set.
             bits &= bits - np.uint64(1)
-            side_sum, side_weight = unpacked(side)
-            side_sum -= mean * side_weight
-            # The bits of a gain, which is never negative, are in the order of the gains.
-            gain = np.float64(side_sum * side_sum / (side_weight * (total - side_weight)))
-            is_allowed = (least <= side_weight) & (side_weight <= total - least)
-            rank = lanes.either(is_allowed, gain.view(np.int64), -1)
-            around = lanes.either(rank > best, previous + level - 1, around)
-            left = lanes.either(rank > best, side, left)
-            best = lanes.either(rank > best, rank, best)
-            side += histogram[np.uint64(level)]
-            previous, histogram[np.uint64(level)] = level, 0
-    return around // 2, left
+            left_sum, left_weight = unpack(packed_left)
+            left_sum -= mean * left_weight
+            gain = np.float64(left_sum * left_sum / (left_weight * (total_weight - left_weight)))
+            is_allowed = (min_weight <= left_weight) & (left_weight <= total_weight - min_weight)
+            # Floats that are not negative keep their order when their bits are read as integers.
+            rank = simd.select(is_allowed, gain.view(np.int64), -1)
+            is_better = rank > best_rank
+            twice_threshold = simd.select(is_better, previous_code + code - 1, twice_threshold)
+            best_packed_left = simd.select(is_better, packed_left, best_packed_left)
+            best_rank = simd.select(is_better, rank, best_rank)
+            packed_left += histogram[np.uint64(code)]
+            histogram[np.uint64(code)] = 0
+            previous_code = code
+    return twice_threshold // 2, best_packed_left
