@@ -41,20 +41,19 @@ def _rows(folder):
     plan = Plan(Study.load([folder / "costs.yaml"], {}))
     plan.freeze()
     job = [sys.executable, "-m", "dmlsweep", "job", "--planned", "3", "shard"]
-    peaks = {
-        each.cell.short_id: (command([*job, each.output])[2], each.cost.mem_mb)
-        for each in plan.jobs
-    }
+    # The measured peak and the model's request, in MB.
+    memory = {}
+    for each in plan.jobs:
+        _, _, peak = command([*job, each.output])
+        memory[each.cell.short_id] = (peak, each.cost.mem_mb)
     status = subprocess.check_output(
         ["dmlsweep", "status", "--json", "--configfile", folder / "costs.yaml"]
     )
     for cell in json.loads(status)["cells"]:
-        measured, modelled = cell["measured_seconds"], cell["modelled_seconds"]
-        sizes = (
-            figure(value)
-            for value in (measured, modelled, measured / modelled, *peaks[cell["cell"]])
-        )
-        yield [cell["scenario"], f"`{cell['estimator']}`", *sizes]
+        measured = cell["measured_seconds"]
+        modelled = cell["modelled_seconds"]
+        numbers = (measured, modelled, measured / modelled, *memory[cell["cell"]])
+        yield [cell["scenario"], f"`{cell['estimator']}`", *map(figure, numbers)]
 
 
 def run(only):

@@ -1,4 +1,8 @@
-"""Time each piece of work over a grid of sizes, and write the cost model's rates."""
+"""Time each piece of work over a grid of sizes, and write the cost model's rates.
+
+The rates r ≥ 0 of a piece minimise Σᵢ (r · cost.size_terms(nᵢ, pᵢ) / secondsᵢ − 1)², so that each
+size counts by its relative error.
+"""
 
 import time
 from collections import defaultdict
@@ -18,14 +22,18 @@ from dmlsweep.learners.trees.binning import encode
 from dmlsweep.learners.trees.forest import Forest
 from dmlsweep.sweep.study import cost, rates
 
+# Each size is (n, p).
 SMALL = [(50, 20), (200, 20), (100, 300), (1000, 10), (600, 60), (4000, 20)]
 LARGE = [(150, 5000), (700, 700), (1200, 6000), (3000, 200), (3000, 1500), (20000, 30)]
 SIZES = [*SMALL, *LARGE, (3000, 5000)]
-# Only this work may be priced by the last three features, which would mislead far beyond the grid.
+# Only this work may use the last three size terms, which would mislead far beyond the grid.
 QUADRATIC = ("glm", "ridge", "knn", "least squares", "search")
+# One tree is timed as the mean of this many.
+TREES = 20
 
 
 def _timed(call, *arguments, **options):
+    """The CPU seconds of the call, and its result."""
     start = time.process_time()
     result = call(*arguments, **options)
     return time.process_time() - start, result
@@ -33,25 +41,21 @@ def _timed(call, *arguments, **options):
 
 def _one_fit(controls, column, work, folds=5, wants_inner=False, fits=5):
     """The rows, columns and seconds of one of a learner's fits, which share work."""
-    target, name = Target.standardised(column), work.partition(",")[0]
+    target = Target.standardised(column)
+    name = work.partition(",")[0]
     drawn = draw_folds(np.random.default_rng(0), folds, target.values * target.binary, None, True)
-    tasks = [
-        Task(
-            target,
-            *map(np.flatnonzero, (drawn.labels != k, drawn.labels == k)),
-            inner,
-            k,
-            wants_inner,
-        )
-        for k, inner in enumerate(drawn.inner[:fits])
-    ]
+    tasks = []
+    for fold, inner in enumerate(drawn.inner[:fits]):
+        train = np.flatnonzero(drawn.labels != fold)
+        test = np.flatnonzero(drawn.labels == fold)
+        tasks.append(Task(target, train, test, inner, fold, wants_inner))
     options = {"settings": "published"} if "published" in work else {}
     batch = Batch(Controls(controls.columns), tasks, options, [name])
     return len(tasks[0].train), controls.p, _timed(registry.load(name), batch)[0] / len(tasks)
 
 
 def _times(n, p, wanted):
-    """The piece of work, its rows and columns, and its seconds."""
+    """Yield each wanted piece of work with its rows, its columns and its seconds."""
     seconds, data = _timed(draw, n, p, "binary")
     yield "draw", n, p, seconds
     whole_fits = {
@@ -62,23 +66,21 @@ def _times(n, p, wanted):
             f"selection, {penalty}": ("double-selection", {"penalty": penalty})
             for penalty in ("plug-in", "x-dependent", "cv")
         },
-        **({"least squares": ("naive-ols", {})} if p < n / 2 else {}),
     }
+    if p < n / 2:
+        whole_fits["least squares"] = ("naive-ols", {})
     for work in filter(wanted, whole_fits):
         method, options = whole_fits[work]
         yield work, n, p, _timed(dmlsweep.estimate, data, method, **options)[0]
 
-    controls, half = Controls.standardised(data.x), np.arange(n // 2)
+    controls = Controls.standardised(data.x)
+    half = np.arange(n // 2)
     seconds, codes = _timed(encode, controls, half, half + len(half))
     yield "binning", len(half), p, seconds
-    for drawn in (max(1, p // 3), int(p**0.5)):
-        grown = Forest(p, drawn, 20, 3)
-        yield (
-            "tree",
-            len(half),
-            drawn,
-            _timed(grown.predict, codes, data.y[half], np.ones(len(half)), 0)[0] / 20,
-        )
+    for columns_per_split in (max(1, p // 3), int(p**0.5)):
+        forest = Forest(p, columns_per_split, TREES, 3)
+        seconds, _ = _timed(forest.predict, codes, data.y[half], np.ones(len(half)), 0)
+        yield "tree", len(half), columns_per_split, seconds / TREES
 
     # Learners that stop early run longer on a stronger signal. This one is middling.
     y = data.y + 2 * np.abs(data.x[:, 0]) + data.x[:, 1] * data.x[:, 2]
@@ -91,7 +93,8 @@ def _times(n, p, wanted):
     }
     if (n, p) in SMALL:
         fits["xgboost, published"] = {"folds": 2, "fits": 1}
-        fits |= {"tuned-forest": {"fits": 1}} if n * p < 40_000 else {}
+        if n * p < 40_000:
+            fits["tuned-forest"] = {"fits": 1}
     for work in filter(wanted, fits):
         yield work, *_one_fit(controls, data.d if "binary" in work else y, work, **fits[work])
 
@@ -102,21 +105,24 @@ def run(only):
     def wanted(work):
         return not only or work.partition(",")[0] in only
 
+    # These runs are not recorded: they load and compile the kernels.
     for size in (SMALL[0], SMALL[2]):
         list(_times(*size, wanted))
-    measured, found = defaultdict(list), dict(rates.RATES if only else {})
+    measured = defaultdict(list)
+    fitted = dict(rates.RATES if only else {})
     for size in SIZES:
         for work, *observation in _times(*size, wanted):
             measured[work].append(observation)
     for work in filter(wanted, measured):
-        relative = np.array([np.divide(cost.features(n, p), s) for n, p, s in measured[work]])
-        relative[:, -3:] *= work.startswith(QUADRATIC)
-        found[work] = nnls(relative, np.ones(len(relative)))[0]
-        shares = relative @ found[work]
+        relative = np.array([np.divide(cost.size_terms(n, p), s) for n, p, s in measured[work]])
+        if not work.startswith(QUADRATIC):
+            relative[:, -3:] = 0
+        fitted[work] = nnls(relative, np.ones(len(relative)))[0]
+        shares = relative @ fitted[work]
         print(f"{work}: the model is {shares.min():.2f} to {shares.max():.2f} of the time")
     lines = [
-        f'    "{work}": ({", ".join(f"{rate:.2g}" for rate in found[work])}),\n'
-        for work in sorted(found)
+        f'    "{work}": ({", ".join(f"{rate:.2g}" for rate in fitted[work])}),\n'
+        for work in sorted(fitted)
     ]
     head = f'"""{rates.__doc__}"""\n\nRATES: dict[str, tuple[float, ...]] = {{\n'
     Path(rates.__file__).write_text("".join([head, *lines, "}\n"]))

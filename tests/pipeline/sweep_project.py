@@ -17,6 +17,7 @@ import psutil
 import pyarrow.parquet as pq
 import yaml
 
+from dmlsweep.core.key import TARGET_COLUMNS
 from dmlsweep.sweep import scaffold
 from dmlsweep.sweep.store.collect import collect, planned_counts
 from dmlsweep.sweep.study.grid import Study
@@ -40,6 +41,7 @@ from dmlsweep import Data, Estimate
 
 
 def wait_for(condition):
+    """Call `condition` until it returns something true, and return that."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited too long"
@@ -76,6 +78,7 @@ class Command:
             os.killpg(self.process.pid, number)
 
     def finish(self, succeeds=True):
+        """Wait for its end, check its exit status, and return its output."""
         code = self.process.wait(PATIENCE_SECONDS)
         output = self.log.read_text()
         assert (code == 0) == succeeds, output
@@ -83,8 +86,15 @@ class Command:
 
 
 class Project:
+    """Keyword arguments replace keys of STUDY. `environment` is for the commands that it starts.
+
+    The probe, in probe.py, leaves a file in calls/ for each fit, and can be made to wait or fail.
+    """
+
     def __init__(self, folder, environment=None, **study):
-        self.folder, self.environment, self.commands = folder, environment, []
+        self.folder = folder
+        self.environment = environment
+        self.commands = []
         scaffold.create(folder, None)
         shutil.copy(Path(__file__).with_name("probe.py"), folder)
         (folder / "calls").mkdir()
@@ -92,6 +102,7 @@ class Project:
         self.edit(**study)
 
     def edit(self, **changes):
+        """Change keys of the study file."""
         self.values.update(changes)
         (self.folder / "config.yaml").write_text(yaml.safe_dump(self.values, sort_keys=False))
 
@@ -141,6 +152,7 @@ class Project:
         return plan
 
     def start(self, *arguments):
+        """Start `python -m` with these arguments in the folder."""
         log = self.folder / f"command-{len(self.commands)}.log"
         self.commands.append(Command(arguments, self.folder, self.environment, log))
         return self.commands[-1]
@@ -157,6 +169,7 @@ class Project:
                 command.process.wait()
 
     def hold(self):
+        """Make each worker wait at its fifth fit, until `release`."""
         (self.folder / "hold").touch()
 
     def release(self):
@@ -180,10 +193,13 @@ class Project:
     def saved(self):
         """The estimates in the store."""
         study = self.study()
-        held = map(study.rows, study.entries)
-        return {value for rows in held for value in rows.table["estimate"].to_pylist()}
+        estimates = set()
+        for entry in study.entries:
+            estimates.update(study.rows(entry).table["estimate"].to_pylist())
+        return estimates
 
     def rows(self, table="replications"):
+        """The rows of a collected table."""
         return pq.ParquetFile(self.output / f"{table}.parquet").read().to_pylist()
 
     def column(self, name):
@@ -193,10 +209,12 @@ class Project:
         return {path: path.read_bytes() for path in self.results.rglob("*") if path.is_file()}
 
     def described(self):
+        """The content of study.json."""
         return json.loads((self.output / "study.json").read_text())
 
     def numbers(self):
-        keys = ("scenario", "estimator", "score", "replication", "estimand", "arm", "group")
+        """Each (estimate, se), by (scenario, estimator, score, replication, *the target)."""
+        keys = ("scenario", "estimator", "score", "replication", *TARGET_COLUMNS)
         values = ("estimate", "se")
         rows = self.rows()
         numbers = {tuple(map(row.get, keys)): tuple(map(row.get, values)) for row in rows}

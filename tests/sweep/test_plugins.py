@@ -1,3 +1,5 @@
+"""A sweep hashes and freezes the plug-ins and tables that its study names."""
+
 import shutil
 
 import numpy as np
@@ -154,9 +156,9 @@ def test_a_folder_of_data_sets_is_hashed_by_content_and_frozen(project):
 @pytest.mark.skipif(shutil.which("Rscript") is None, reason="needs R")
 def test_an_r_plugins_crashes_errors_and_warnings_reach_its_rows(project):
     text = """fit <- function(data) {
-      chance <- runif(1)
-      if (chance < 0.15) tools::pskill(Sys.getpid(), 11)
-      if (chance < 0.4) stop("no luck")
+      uniform <- runif(1)
+      if (uniform < 0.15) tools::pskill(Sys.getpid(), 11)
+      if (uniform < 0.4) stop("no luck")
       warning("close call")
       list(estimate = read.csv("shift.csv")$shift, se = 1)
     }"""

@@ -147,7 +147,7 @@ def test_a_new_docstring_costs_nothing(project):
 
 @pytest.fixture
 def install(project, tmp_path, monkeypatch):
-    """Installs a version of a library, which the study's estimator uses."""
+    """Gives a function that installs a version of a library, which the study's estimator uses."""
     site = tmp_path / "libraries"
     site.mkdir()
     monkeypatch.syspath_prepend(site)
@@ -163,12 +163,12 @@ def install(project, tmp_path, monkeypatch):
 
     def install(version, factor, steps=3):
         shutil.rmtree(site)
-        about = site / f"scaling-{version}.dist-info"
-        about.mkdir(parents=True)
-        (about / "METADATA").write_text(
+        metadata = site / f"scaling-{version}.dist-info"
+        metadata.mkdir(parents=True)
+        (metadata / "METADATA").write_text(
             f"Metadata-Version: 2.1\nName: scaling\nVersion: {version}\n"
         )
-        (about / "RECORD").write_text("scaling.py,,\n")
+        (metadata / "RECORD").write_text("scaling.py,,\n")
         (site / "scaling.py").write_text(f"FACTOR, STEPS = {factor}, {steps}\n")
 
     install("1.0", 1)
@@ -223,9 +223,9 @@ def test_an_upgrade_within_a_job_ends_it(project, install, monkeypatch):
     project.edit_probe("    fits += 1", "    fits += 1\n    assert fits < 3 or os._exit(1)")
     add = Progress.add
 
-    def add_and_upgrade(self, outcome):
-        add(self, outcome)
-        if outcome.failed:
+    def add_and_upgrade(self, result):
+        add(self, result)
+        if result.failed:
             install("2.0", 2)
 
     monkeypatch.setattr(Progress, "add", add_and_upgrade)
@@ -237,12 +237,12 @@ def test_an_upgrade_within_a_job_ends_it(project, install, monkeypatch):
 def test_a_built_in_cell_is_checked_when_it_grows(project, monkeypatch):
     project.edit(estimators=["simple-ols"])
     project.run_here()
-    monkeypatch.setitem(provenance.own_versions(), "python", "9.9")
+    monkeypatch.setitem(provenance.base_versions(), "python", "9.9")
     project.edit(replications=9)
     project.run_here()
     assert project.numbers() == project.undisturbed()
 
-    monkeypatch.setitem(provenance.own_versions(), "python", "10.0")
+    monkeypatch.setitem(provenance.base_versions(), "python", "10.0")
     monkeypatch.setattr("dmlsweep.estimators.linear.ols.simple_ols", "broken")
     assert not project.run_here().jobs
     project.edit(replications=10)

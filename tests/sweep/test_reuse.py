@@ -133,12 +133,13 @@ def test_any_history_of_runs_and_damage_ends_with_the_same_numbers(project):
         assert project.numbers() == {key: v for key, v in expected.items() if key[3] < count}
         files = sorted(project.results.glob("cells/**/*.parquet"))
         for index in rng.choice(len(files), min(3, len(files)), replace=False):
-            path, harm = files[index], rng.integers(3)
+            path = files[index]
+            harm = rng.integers(3)
             if harm == 0:
                 path.unlink()
             elif harm == 1:
                 path.write_bytes(path.read_bytes()[:-20])
             elif path.parent.name == "progress":
-                # As a job on a node that was declared dead would write beside its retry.
+                # As a job on a node that was declared dead would write along with its retry.
                 span = path.name.partition(".")[0]
                 shutil.copyfile(path, path.with_name(f"{span}.{rng.integers(1e9)}.parquet"))

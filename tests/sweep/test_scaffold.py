@@ -1,9 +1,13 @@
+"""`dmlsweep init` adds what a folder lacks, and never changes a file that is there."""
+
 import pytest
 
 from dmlsweep.cli import main
-from dmlsweep.sweep import scaffold
 
-OLD_SNAKEFILE = "from dmlsweep.sweep.session import Session\n# My own edit.\n"
+FOREIGN_SNAKEFILES = {
+    "another workflow": "rule other:\n    shell: 'true'\n",
+    "release 0.1.0": "from dmlsweep.sweep.session import Session\nsweep = Session(workflow)\n",
+}
 
 
 def contents(folder):
@@ -26,32 +30,13 @@ def test_init_never_overwrites(tmp_path, capsys):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("earlier_upgrades", [0, 1])
-def test_init_replaces_copied_rules_and_keeps_them(tmp_path, capsys, earlier_upgrades):
-    scaffold.create(tmp_path, None)
-    (tmp_path / "config.yaml").rename(tmp_path / "renamed.yaml")
-    (tmp_path / "workflow/rules").mkdir()
-    (tmp_path / "workflow/rules/mine.smk").write_text("mine")
-    (tmp_path / "profiles/slurm/config.yaml").write_text("mine")
-    for _ in range(earlier_upgrades):
-        (tmp_path / "Snakefile").write_text(OLD_SNAKEFILE + "# Earlier.\n")
-        scaffold.create(tmp_path, None)
-    untouched = contents(tmp_path)
-    (tmp_path / "Snakefile").write_text(OLD_SNAKEFILE)
-    (tmp_path / "workflow/rules/reduce.smk").write_text("edited")
-
-    assert main(["init", str(tmp_path)]) == 0
-    kept = tmp_path / ("workflow/replaced-2" if earlier_upgrades else "workflow/replaced")
-    assert str(kept) in capsys.readouterr().out
-    replaced = {kept / "Snakefile": OLD_SNAKEFILE.encode(), kept / "reduce.smk": b"edited"}
-    assert contents(tmp_path) == untouched | replaced
-
-
-def test_init_leaves_another_workflow_alone(tmp_path, capsys):
-    (tmp_path / "Snakefile").write_text("rule other:\n    shell: 'true'\n")
+@pytest.mark.parametrize("origin", FOREIGN_SNAKEFILES)
+def test_init_leaves_a_folder_with_a_foreign_snakefile_alone(tmp_path, capsys, origin):
+    (tmp_path / "Snakefile").write_text(FOREIGN_SNAKEFILES[origin])
     before = contents(tmp_path)
     assert main(["init", str(tmp_path)]) == 1
     assert "is not dmlsweep's" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["Snakefile"]
     assert contents(tmp_path) == before
 
 

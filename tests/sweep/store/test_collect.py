@@ -1,3 +1,5 @@
+"""The collected tables have a column for each parameter, varied option and extra."""
+
 import pytest
 
 from dmlsweep.sweep.store.collect import collect
@@ -39,7 +41,8 @@ def test_weights_are_means_and_best_counts_are_sums(project):
     project.edit(shard_size=3, estimators=["simple-ols", "stack.py:fit"])
     project.run_here()
     drawn = [row["estimate"] for row in project.rows() if row["estimator"] == "stack.py:fit"]
-    mean, wins = sum(drawn) / 8, 2 * sum(weight > 0.5 for weight in drawn)
+    mean = sum(drawn) / 8
+    wins = 2 * sum(weight > 0.5 for weight in drawn)
     columns = ("estimator", "learner", "weight", "best_count", "fits")
     assert [tuple(map(row.get, columns)) for row in project.rows("weights")] == [
         ("stack.py:fit", "z", pytest.approx(mean), wins, 16),
@@ -98,8 +101,8 @@ def test_vary_gives_a_cell_and_a_column_for_each_value(project):
 
 def test_a_plugin_is_an_oracle_only_if_its_entry_says_so(project):
     project.write("mine.py", "def oracle_free(data, rng): ...")
-    told = {"name": "told", "method": "mine.py:oracle_free", "oracle": True}
-    project.edit(estimators=["mine.py:oracle_free", told, "oracle-ols"])
+    declared = {"name": "declared", "method": "mine.py:oracle_free", "oracle": True}
+    project.edit(estimators=["mine.py:oracle_free", declared, "oracle-ols"])
     cells = project.study().description()["cells"]
     assert [cell["oracle"] for cell in cells] == [False, True, True]
     assert cells[0]["folder"] == cells[1]["folder"]

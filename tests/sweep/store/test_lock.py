@@ -1,4 +1,4 @@
-"""The guard, where `flock` holds on one host only or is absent."""
+"""The lock works even where `flock` holds on one host only or is absent."""
 
 import errno
 import fcntl
@@ -29,7 +29,7 @@ with lock.sole_sweep():
 
 @pytest.fixture
 def hold(tmp_path, monkeypatch):
-    """Starts a sweep's guard in another process, whose lock this one does not see."""
+    """Starts a sweep's lock in another process, whose `flock` this one does not see."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(lock, "BEAT_SECONDS", 0.1)
     started = []

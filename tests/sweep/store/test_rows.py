@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from dmlsweep import plugins
+from dmlsweep.core.key import KEY_COLUMNS
 from dmlsweep.core.parallel import using_threads
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators.fit import fit
@@ -37,18 +38,19 @@ def as_row(estimate):
 
 
 def stored(project):
-    names = ("score", "estimand", "arm", "group", "estimate", "se", "ci_lower", "ci_upper")
+    names = (*KEY_COLUMNS, "estimate", "se", "ci_lower", "ci_upper")
     return [tuple(map(row.get, names)) for row in project.rows()]
 
 
 def fitted(project, level=0.95):
     """What `fit` gives for the first replication of each cell."""
     for entry in project.study().entries:
-        cell, method = entry.cell, entry.cell.estimator
+        cell = entry.cell
         with using_threads(1):
-            chosen = replication.pilot(cell) if cell.needs_pilot else {}
-            data, rng = replication.draw(cell, 0), replication.stream(cell, Stream.FIT, 0)
-            yield from fit(method.after_pilot(chosen), data, rng, level)
+            pilot_options = replication.pilot(cell) if cell.needs_pilot else {}
+            data = replication.draw(cell, 0)
+            rng = replication.start_stream(cell, Stream.FIT, 0)
+            yield from fit(cell.estimator.after_pilot(pilot_options), data, rng, level)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -125,9 +127,11 @@ def test_every_kind_of_estimate_is_kept(project):
 
 def test_an_estimand_that_is_not_identified_leaves_the_others(project):
     project.use_estimator("""
+        from dmlsweep.core.key import Key
+        from dmlsweep.estimators.fit import NotIdentifiedError
+
         def fit(data, rng):
-            refused = Estimate(2, 1, estimand="ate", unidentified="no")
-            return [Estimate(1, 1, estimand="att"), refused]
+            raise NotIdentifiedError({Key(estimand="ate"): "no"}, [Estimate(1, 1, estimand="att")])
     """)
     project.edit(replications=1)
     project.run_here()
@@ -148,7 +152,7 @@ def test_a_replication_without_estimates_has_a_row_for_each_planned_one(project)
     assert project.described()["cells"][0]["keys"] == [["none", "ate"], ["none", "att"]]
 
 
-def test_a_new_level_recomputes_only_intervals_of_their_own(project):
+def test_a_new_level_recomputes_only_custom_intervals(project):
     project.use_estimator("""
         def fit(data, rng, level=None):
             return Estimate(rng.random(), ci=(-level, level))
@@ -160,8 +164,8 @@ def test_a_new_level_recomputes_only_intervals_of_their_own(project):
     assert [job.replications for job in project.run_here().jobs] == [8]
     assert project.calls().total() == 8
     for row in project.rows():
-        derived = row["se"] and row["estimate"] + stats.norm.ppf(0.9) * row["se"]
-        assert row["ci_upper"] == pytest.approx(derived or 0.8)
+        expected = 0.8 if row["se"] is None else row["estimate"] + stats.norm.ppf(0.9) * row["se"]
+        assert row["ci_upper"] == pytest.approx(expected)
     project.edit(level=0.95)
     assert not any(job.replications for job in project.run_here().jobs)
     assert project.rows() == before

@@ -1,8 +1,13 @@
+"""The store keeps every bit, notices any damage, and opens what each release wrote."""
+
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from sweep_project import Project
@@ -10,7 +15,7 @@ from sweep_project import Project
 from dmlsweep import designs
 from dmlsweep.errors import InputError
 from dmlsweep.sweep.store import file_format
-from dmlsweep.sweep.store.rows import Rows, combine, to_table
+from dmlsweep.sweep.store.rows import SCHEMA, Rows, combine, to_table
 from dmlsweep.sweep.study.plan import Plan
 
 RELEASED = sorted(Path(__file__).with_name("stores").glob("*"))
@@ -29,6 +34,31 @@ def test_every_float_and_any_text_is_stored_exactly():
     table = to_table([{"estimate": value, "error": 'é\n"\0\udcff'} for value in values])
     assert table["estimate"].to_pylist() == values
     assert table["error"][0].as_py() == 'é\n"\0?'
+
+
+def test_a_table_built_from_buffers_equals_pyarrows():
+    weight = {"nuisance": "y", "learner": "é", "weight": None, "best_count": 2}
+    listed = [
+        {"replication": 0, "arm": "", "extras": [{"name": "a", "value": 1.5}], "weights": []},
+        {"replication": 1, "estimate": -2.0},
+        {"arm": "b", "extras": [], "weights": [weight, {**weight, "weight": 0.25}]},
+    ] * 3
+    table = to_table(listed)
+    table.validate(full=True)
+    assert table.equals(pa.Table.from_pylist(listed, SCHEMA))
+
+
+def test_a_shard_job_does_not_import_pandas(project):
+    project.edit(estimators=["simple-ols"])
+    plan = Plan(project.study())
+    plan.freeze()
+    command = [sys.executable, "-X", "importtime", "-m", "dmlsweep", "job", "shard"]
+    job = subprocess.run(
+        [*command, plan.jobs[0].output], capture_output=True, text=True, check=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in job.stderr.splitlines()}
+    assert "pyarrow" in imported
+    assert "pandas" not in imported
 
 
 def test_duplicates_are_dropped_and_a_result_beats_a_failure():
@@ -54,10 +84,11 @@ def test_no_flipped_bit_passes_for_a_result(project):
     assert file_format.read_table(intact, job.output, range(2))
     # Every bit of the format's digit and of the file's end, and one of each other byte.
     digit = intact.index(b'"format": 2') + 10
-    for place in range(len(intact)):
-        for bit in range(8) if place == digit or place > len(intact) - 30 else [place % 8]:
+    for position in range(len(intact)):
+        every_bit = position == digit or position > len(intact) - 30
+        for bit in range(8) if every_bit else [position % 8]:
             damaged = bytearray(intact)
-            damaged[place] ^= 1 << bit
+            damaged[position] ^= 1 << bit
             assert file_format.read_table(bytes(damaged), job.output, range(2)) is None
 
 
@@ -66,29 +97,27 @@ def test_no_flipped_bit_passes_for_a_pilots_choice(tmp_path):
     file_format.write_record(path, {"options": {"learners": ["lasso"]}})
     intact = path.read_bytes()
     assert file_format.read_record(path)["options"] == {"learners": ["lasso"]}
-    for place in range(8 * len(intact)):
+    for position in range(8 * len(intact)):
         damaged = bytearray(intact)
-        damaged[place // 8] ^= 1 << place % 8
+        damaged[position // 8] ^= 1 << position % 8
         path.write_bytes(damaged)
         assert file_format.read_record(path) is None
 
 
 def test_each_file_says_what_wrote_it(project):
     (job,) = project.run_here().jobs
-    about = json.loads(pq.read_metadata(job.output).metadata[b"dmlsweep"])
-    assert about["format"] == file_format.FORMAT
+    header = json.loads(pq.read_metadata(job.output).metadata[b"dmlsweep"])
+    assert header["format"] == file_format.FORMAT
     assert (
-        about["cell"]["parameters"]
+        header["cell"]["parameters"]
         == designs.built_in_design("alanazi2022", {"n": 40, "p": 3}).parameters
     )
     assert (
-        about["versions"]["numpy"] == project.described()["versions"]["numpy"] == [np.__version__]
+        header["versions"]["numpy"] == project.described()["versions"]["numpy"] == [np.__version__]
     )
 
 
-def test_a_later_format_is_refused_rather_than_overwritten(
-    project,
-):
+def test_a_later_format_is_refused_rather_than_overwritten(project):
     (job,) = project.run_here().jobs
     table = pq.ParquetFile(job.output).read()
     pq.write_table(table.replace_schema_metadata({"dmlsweep": '{"format": 3}'}), job.output)
@@ -105,7 +134,8 @@ def test_a_store_from_each_release_opens_and_resumes(tmp_path, released):
     cells = len(values["estimators"])
     assert len(saved) >= cells * 6
     assert sum(job.replications for job in project.run_here().jobs) == cells * 2
-    numbers, fresh = project.numbers(), project.undisturbed()
+    numbers = project.numbers()
+    fresh = project.undisturbed()
     assert not project.described()["partial"]
     assert saved < {estimate for estimate, _ in numbers.values()}
     # The store was written on another machine, whose last bits may differ.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from sweep_project import Project
 
-from dmlsweep.sweep.provenance import own_versions
+from dmlsweep.sweep.provenance import base_versions
 
 PLUGIN = """\
 from math import inf
@@ -37,7 +37,7 @@ def several(data, rng, level):
 
 def main():
     target = Path(__file__).absolute().with_name("stores") / sys.argv[1]
-    own_versions()["dmlsweep"] = sys.argv[1]
+    base_versions()["dmlsweep"] = sys.argv[1]
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         estimators = ["noisy_mean.py:fit", "noisy_mean.py:several", "simple-ols"]
         project = Project(Path(folder), estimators=estimators)

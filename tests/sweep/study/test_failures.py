@@ -7,7 +7,7 @@ import pytest
 from dmlsweep.cli import main
 from dmlsweep.errors import InputError
 from dmlsweep.sweep.study.plan import Plan
-from dmlsweep.sweep.worker import job
+from dmlsweep.sweep.worker import runner
 
 
 def with_body(project, body, **study):
@@ -70,7 +70,7 @@ def test_a_cell_that_only_fails_stops_however_it_is_cut(project, replications, s
     (project.folder / "fail").write_text("1")
     with pytest.raises(InputError, match="so far have failed"):
         project.run_here()
-    assert project.calls().total() < job.PATIENCE + shard_size
+    assert project.calls().total() < runner.MAX_FAILURES + shard_size
 
 
 def test_a_cell_that_only_failed_resumes_once_the_cause_is_mended(project):
@@ -80,7 +80,7 @@ def test_a_cell_that_only_failed_resumes_once_the_cause_is_mended(project):
         project.run_here()
     (project.folder / "fail").unlink()
     project.run_here()
-    project.assert_recovered([], redone=job.PATIENCE)
+    project.assert_recovered([], redone=runner.MAX_FAILURES)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from dmlsweep.sweep.worker import audit
 from dmlsweep.sweep.worker import job as worker
 
 WRITTEN_BY_0_1_0 = Path(__file__).with_name("format_1")
-AGAIN = {"exact-t", "seeds-on-import", "reads-a-file", "clustered"}
+RECOMPUTED = {"exact-t", "seeds-on-import", "reads-a-file", "clustered"}
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def keep_only(project, name):
     )
 
 
-def with_jobs(plan):
+def estimators_with_jobs(plan):
     folders = {job.cell.folder for job in plan.jobs}
     return {e.estimator.label for e in plan.study.entries if e.cell.folder in folders}
 
@@ -48,19 +48,34 @@ def assert_as_from_an_empty_store(project):
 
 def test_only_cells_that_would_differ_are_computed_again(old):
     before = old.stored_bytes()
-    assert with_jobs(Plan(old.study(), dry_run=True)) == AGAIN
+    assert estimators_with_jobs(Plan(old.study(), dry_run=True)) == RECOMPUTED
     assert main(["status"]) == 0
     assert old.stored_bytes() == before
     assert len(list(old.results.glob("cells/*"))) == len(old.study().entries)
 
-    assert with_jobs(old.run_here()) == AGAIN
+    assert estimators_with_jobs(old.run_here()) == RECOMPUTED
     assert_as_from_an_empty_store(old)
     for row in old.rows():
-        law = stats.t(9) if row["estimator"] in ("exact-t", "clustered") else stats.norm
-        assert row["ci_upper"] - row["estimate"] == pytest.approx(law.ppf(0.975) * row["se"])
+        distribution = stats.t(9) if row["estimator"] in ("exact-t", "clustered") else stats.norm
+        assert row["ci_upper"] - row["estimate"] == pytest.approx(
+            distribution.ppf(0.975) * row["se"]
+        )
     after = old.stored_bytes()
     assert all(after[path] == before[path] for path in before if path.suffix == ".parquet")
-    assert ["0.1.0" in each.reason for each in clean.unused(old.study())] == [True] * len(AGAIN)
+    unused = clean.find_unused(old.results, old.study().cells)
+    assert ["0.1.0" in each.reason for each in unused] == [True] * len(RECOMPUTED)
+
+
+def test_clean_keeps_an_old_store_that_was_moved_into_a_new_folder(old):
+    """Release 0.1.0 left no record of an unfinished study there, so its study file must do."""
+    before = old.stored_bytes()
+    shutil.copy("config.yaml", "moved.yaml")
+    old.edit(name="new", seed=99)
+    assert main(["clean", "--yes"]) == 0
+    assert old.stored_bytes() == before
+    Path("moved.yaml").unlink()
+    assert main(["clean", "--yes"]) == 0
+    assert not old.stored_bytes()
 
 
 def test_a_job_that_the_old_release_planned_adds_nothing(old):
@@ -77,7 +92,8 @@ def test_a_verdict_is_reached_once(old, monkeypatch):
 
 @pytest.mark.parametrize("writes", [1, 6, 13, 16])
 def test_a_migration_that_is_killed_goes_on(old, monkeypatch, writes):
-    write, left = file_format._write, iter(range(writes))
+    write = file_format._write
+    left = iter(range(writes))
 
     def until_killed(path, content):
         if next(left, None) is None:
@@ -88,7 +104,7 @@ def test_a_migration_that_is_killed_goes_on(old, monkeypatch, writes):
         patch.setattr(file_format, "_write", until_killed)
         with pytest.raises(KeyboardInterrupt):
             old.run_here()
-    assert with_jobs(old.run_here()) <= AGAIN
+    assert estimators_with_jobs(old.run_here()) <= RECOMPUTED
     (exact,) = (entry for entry in old.study().entries if entry.estimator.label == "exact-t")
     assert old.study().rows(exact).table["degrees_of_freedom"].to_pylist() == [9] * 4
     assert not old.described()["partial"]
@@ -112,7 +128,7 @@ def test_a_broken_installation_decides_nothing(old, monkeypatch):
 
 
 def test_a_dry_run_leaves_long_replays_to_the_sweep(old, monkeypatch):
-    monkeypatch.setattr(audit.Budget, "SECONDS_TO_LOOK", 0)
+    monkeypatch.setattr(audit.ReplayBudget, "READ_ONLY_SECONDS", 0)
     monkeypatch.delattr(audit, "replay")
     assert "still to be checked: 6 cells" in Plan(old.study(), dry_run=True).summary()
 
@@ -135,8 +151,8 @@ def test_a_flipped_bit_in_an_old_footer_gives_no_other_rows():
     intact = path.read_bytes()
     rows, _ = file_format.read_table(intact, path, range(4))
     footer = len(intact) - 8 - pq.read_metadata(path).serialized_size
-    for place in range(8 * footer, 8 * intact.index(b'{"format"')):
+    for position in range(8 * footer, 8 * intact.index(b'{"format"')):
         damaged = bytearray(intact)
-        damaged[place // 8] ^= 1 << place % 8
-        found = file_format.read_table(bytes(damaged), path, range(4))
-        assert found is None or found[0].equals(rows)
+        damaged[position // 8] ^= 1 << position % 8
+        parsed = file_format.read_table(bytes(damaged), path, range(4))
+        assert parsed is None or parsed[0].equals(rows)

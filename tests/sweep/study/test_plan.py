@@ -1,3 +1,5 @@
+"""The missing replications are cut into jobs of a sensible length."""
+
 import pytest
 
 from dmlsweep.errors import InputError
@@ -62,7 +64,8 @@ def test_a_plugin_that_waits_is_planned_by_the_time_that_it_holds_a_job(project)
 def test_a_busy_machine_does_not_inflate_the_plan_of_built_in_cells(project):
     project.edit(scenarios=["alanazi2022"], estimators=["simple-ols"], replications=100)
     study = project.study()
-    (entry,), times = study.entries, {"seconds": 1.5, "draw_seconds": 0.5, "wall_seconds": 60}
+    (entry,) = study.entries
+    times = {"seconds": 1.5, "draw_seconds": 0.5, "wall_seconds": 60}
     rows = to_table([{"replication": index, "status": "ok", **times} for index in range(10)])
     store = study.store(entry)
     store.write(store.shard_path(range(10)), entry.cell, Rows(rows, {}))

@@ -1,4 +1,7 @@
-"""The commands that serve a sweep, and the jobs that its rules run."""
+"""The commands that serve a sweep, and `dmlsweep job`, which its Snakemake rules run.
+
+Each command imports what it needs only when it runs, so that `--help` and every job start quickly.
+"""
 
 import argparse
 import atexit
@@ -15,14 +18,16 @@ if TYPE_CHECKING:
 
 
 def register(commands: argparse._SubParsersAction) -> None:
-    def add(name: str, run: Callable, summary: str, study: bool = True) -> argparse.ArgumentParser:
+    def add(
+        name: str, run: Callable, summary: str, reads_study: bool = True
+    ) -> argparse.ArgumentParser:
         parser = commands.add_parser(name, help=summary, description=summary)
         parser.set_defaults(run=run)
-        if study:
+        if reads_study:
             _add_study_arguments(parser)
         return parser
 
-    init = add("init", _init, "make a folder for studies, or update an old one", study=False)
+    init = add("init", _init, "make a folder for studies", reads_study=False)
     init.add_argument("folder", type=Path, metavar="DIR")
     init.add_argument("--study", metavar="NAME", help="a shipped study (default: alanazi2022)")
 
@@ -62,7 +67,7 @@ def _add_study_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _study(arguments: argparse.Namespace) -> "Study":
+def _load_study(arguments: argparse.Namespace) -> "Study":
     from dmlsweep.sweep.study.grid import Study
     from dmlsweep.sweep.study.study_file import read_overrides
 
@@ -70,7 +75,7 @@ def _study(arguments: argparse.Namespace) -> "Study":
 
 
 def _study_arguments(arguments: argparse.Namespace) -> list[str]:
-    """The words that give another command the same study."""
+    """The arguments that give another command the same study."""
     overrides = ["--config", *arguments.config] if arguments.config else []
     return ["--configfile", str(arguments.configfile), *overrides]
 
@@ -78,10 +83,7 @@ def _study_arguments(arguments: argparse.Namespace) -> list[str]:
 def _init(arguments: argparse.Namespace) -> None:
     from dmlsweep.sweep.scaffold import create
 
-    if kept := create(arguments.folder, arguments.study):
-        print("The Snakefile now takes its rules from the installed dmlsweep.")
-        print(f"The former files are in {kept}. Delete them, unless you had edited them.")
-        return
+    create(arguments.folder, arguments.study)
     print(f"The study is {arguments.folder / 'config.yaml'}. In that folder, run:")
     print("  snakemake -n                to see what it will cost")
     print("  snakemake --cores all       to run it here")
@@ -91,32 +93,31 @@ def _init(arguments: argparse.Namespace) -> None:
 def _status(arguments: argparse.Namespace) -> None:
     from dmlsweep.sweep.study.status import as_text, survey
 
-    state = survey(_study(arguments))
-    print(
-        json.dumps(state, indent=2)
-        if arguments.json
-        else as_text(state, _study_arguments(arguments))
-    )
+    state = survey(_load_study(arguments))
+    if arguments.json:
+        print(json.dumps(state, indent=2))
+    else:
+        print(as_text(state, _study_arguments(arguments)))
 
 
 def _report(arguments: argparse.Namespace) -> None:
     from dmlsweep.report import write_report
 
-    study = _study(arguments)
+    study = _load_study(arguments)
     study.check_stored()
-    folder = study.results / study.settings.name
     partial = _write_tables(study.results, study.description())["partial"]
-    write_report(folder)
-    print(f"Wrote {folder / 'report.html'}{', marked as partial' if partial else ''}.")
+    write_report(study.folder)
+    remark = ", marked as partial" if partial else ""
+    print(f"Wrote {study.folder / 'report.html'}{remark}.")
 
 
 def _write_tables(results: Path, description: dict[str, Any]) -> dict[str, Any]:
-    """Return the content of study.json."""
+    """Collect and summarise the study's rows, and return the content of study.json."""
     from dmlsweep.report import discard, write_summary
     from dmlsweep.sweep.store.collect import collect
 
     folder = results / description["name"]
-    # Whenever this is interrupted, nothing made from the old rows may lie beside the new.
+    # What was made from the old rows goes first, so that no interruption leaves old and new mixed.
     discard(folder)
     for name in ("summary.parquet", "summary.csv"):
         (folder / name).unlink(missing_ok=True)
@@ -130,17 +131,19 @@ def _replay(arguments: argparse.Namespace) -> int:
 
     from dmlsweep.sweep.study.failures import replay
 
-    error = replay(_study(arguments), arguments.cell, arguments.replication)
-    if error is not None:
-        traceback.print_exception(error)
-    return int(error is not None)
+    error = replay(_load_study(arguments), arguments.cell, arguments.replication)
+    if error is None:
+        return 0
+    traceback.print_exception(error)
+    return 1
 
 
 def _retry(arguments: argparse.Namespace) -> None:
     from dmlsweep.pipeline import launch
-    from dmlsweep.sweep.study.failures import forget
+    from dmlsweep.sweep.study.failures import forget_failures
 
-    print(f"Retrying {forget(_study(arguments))} failed replications.", flush=True)
+    count = forget_failures(_load_study(arguments))
+    print(f"Retrying {count} failed replications.", flush=True)
     command = launch.command(arguments.cores, arguments.profile)
     os.execv(sys.executable, [*command, *_study_arguments(arguments)])
 
@@ -149,16 +152,20 @@ def _clean(arguments: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from dmlsweep.sweep.store import clean
+    from dmlsweep.sweep.study.grid import cells_to_keep
 
     def size(count: int) -> str:
         return tqdm.format_sizeof(count, "B")
 
-    study = _study(arguments)
-    found = clean.delete_unused(study) if arguments.yes else clean.unused(study)
-    for each in found:
+    study = _load_study(arguments)
+    if arguments.yes:
+        unused = clean.delete_unused(study.results, cells_to_keep(study))
+    else:
+        unused = clean.find_unused(study.results, cells_to_keep(study))
+    for each in unused:
         print(f"{size(each.size):>7}  {each.path}  {each.reason}")
-    total = f"{len(found):,} in all, {size(sum(each.size for each in found))}"
-    if not found:
+    total = f"{len(unused):,} in all, {size(sum(each.size for each in unused))}"
+    if not unused:
         print(f"Every cell in {study.results} is in use.")
     elif arguments.yes:
         print(f"Deleted: {total}.")

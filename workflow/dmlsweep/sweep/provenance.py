@@ -1,4 +1,9 @@
-"""What a replication leans on beside its cell: packages, and the files that plug-ins read."""
+"""What a replication depends on that its cell's hash does not cover.
+
+That is the versions of packages, and the files that plug-ins read. Neither is known until the
+replication has run, so both are recorded with its rows. The rows count only while the files are
+unchanged (`unchanged_inputs`). A change of versions is checked by replay, in `worker.audit`.
+"""
 
 import os
 import platform
@@ -10,103 +15,124 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dmlsweep import plugins
+from dmlsweep.core.files import file_hash
 from dmlsweep.sweep.cell import Cell
 
-# By module.
-_LIBRARIES = {name: name for name in ("numpy", "scipy", "numba", "xgboost", "optuna", "pyarrow")}
-_LIBRARIES["sklearn"] = "scikit-learn"
+# The libraries that built-in code computes with: each module, and the package that it is in.
+_LIBRARIES = {
+    "numpy": "numpy",
+    "scipy": "scipy",
+    "numba": "numba",
+    "xgboost": "xgboost",
+    "optuna": "optuna",
+    "pyarrow": "pyarrow",
+    "sklearn": "scikit-learn",
+}
 
 
-class Seen(NamedTuple):
-    """By one process. `inputs` holds the hash of each file, by its absolute path."""
+class Provenance(NamedTuple):
+    """The packages and files that one process has used."""
 
+    # By package.
     versions: dict[str, str]
+    # The hash of each file that plug-ins read, by its absolute path.
     inputs: dict[str, str]
+    # Whether a plug-in drew random numbers, or set a seed, while it was imported.
     random_on_import: bool = False
-    # Files that it had read, and has since written: they are its scratch after all.
+    # Files that were reported as inputs and have since been written, so are scratch files.
     withdrawn: tuple[str, ...] = ()
 
 
 @cache
-def own_versions() -> dict[str, str]:
+def base_versions() -> dict[str, str]:
+    """The versions of dmlsweep and Python, on which every replication depends."""
     return {"dmlsweep": version("dmlsweep"), "python": platform.python_version()}
 
 
-def installed_versions(names: Collection[str]) -> dict[str, str]:
-    """Of those that can be told without running a plug-in."""
-    found = plugins.current_versions([name for name in names if name not in own_versions()])
-    return {name: number for name, number in found.items() if number} | own_versions()
+def installed_versions(packages: Collection[str]) -> dict[str, str]:
+    """The installed version of each package, where that is known without running a plug-in."""
+    others = [name for name in packages if name not in base_versions()]
+    versions = {name: number for name, number in plugins.current_versions(others).items() if number}
+    return versions | base_versions()
 
 
-class Observer:
-    """Tells what this process has used, whenever that has changed."""
+class ProvenanceTracker:
+    """Follows the packages and files that this process uses while it computes a cell."""
 
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
-        self._last = Seen({}, {})
+        self._previous = Provenance({}, {})
 
-    def news(self) -> Seen | None:
-        """Its `inputs` are the new ones alone."""
-        loaded = {
-            name: sys.modules[module].__version__
-            for module, name in _LIBRARIES.items()
-            if module in sys.modules
-        }
-        now = Seen(loaded | own_versions(), {})
-        if self._cell.snapshots:
-            used = plugins.observed()
-            now = Seen(used.versions | now.versions, dict(used.files), used.random_on_import)
-        if now == self._last:
+    def changes(self) -> Provenance | None:
+        """None if nothing is new since the last call. Otherwise all versions and the new inputs."""
+        previous, current = self._previous, self._current()
+        if current == previous:
             return None
-        new = {
-            Path(path).absolute(): content
-            for path, content in now.inputs.items() - self._last.inputs.items()
-        }
-        gone = self._last.inputs.keys() - now.inputs.keys()
-        self._last = now
+        self._previous = current
         # A built-in design's files are in the cell's hash already.
         hashed = [Path(path).resolve() for path in self._cell.files.values()]
-        inputs = {
-            str(path): content
-            for path, content in new.items()
-            if not any(map(path.resolve().is_relative_to, hashed))
+        new_inputs = {}
+        for name, content_hash in current.inputs.items() - previous.inputs.items():
+            path = Path(name).absolute()
+            if not any(path.resolve().is_relative_to(each) for each in hashed):
+                new_inputs[str(path)] = content_hash
+        dropped = previous.inputs.keys() - current.inputs.keys()
+        withdrawn = tuple(str(Path(name).absolute()) for name in dropped)
+        return current._replace(inputs=new_inputs, withdrawn=withdrawn)
+
+    def _current(self) -> Provenance:
+        versions = {
+            package: sys.modules[module].__version__
+            for module, package in _LIBRARIES.items()
+            if module in sys.modules
         }
-        return now._replace(inputs=inputs, withdrawn=tuple(str(Path(p).absolute()) for p in gone))
+        versions |= base_versions()
+        if not self._cell.snapshots:
+            return Provenance(versions, {})
+        used = plugins.observed()
+        return Provenance(used.versions | versions, dict(used.files), used.random_on_import)
 
 
-def file_hash(path: str) -> str:
-    """A file is read again only once it has been touched."""
+def current_hash(path: str) -> str:
+    """A file's hash, or `plugins.ABSENT`. The file is read again only once it has been touched."""
     try:
-        about = Path(path).stat()
-    except (FileNotFoundError, NotADirectoryError):
+        stat = Path(path).stat()
+        return _cached_hash(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return plugins.ABSENT
-    return _hash_of_version(path, about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns)
 
 
 @lru_cache(maxsize=100_000)
-def _hash_of_version(path: str, *version: int) -> str:
-    return plugins.file_hash(path)
+def _cached_hash(path: str, stamp: tuple[int, ...]) -> str:
+    """`stamp` serves only as part of the cache's key."""
+    return file_hash(path)
 
 
-def changed(inputs: Mapping[str, str]) -> list[str]:
-    return [path for path, content in inputs.items() if file_hash(path) != content]
+def changed_files(inputs: Mapping[str, str]) -> list[str]:
+    """The paths whose content differs from the hash recorded for them."""
+    return [path for path, recorded in inputs.items() if current_hash(path) != recorded]
 
 
-def still_current(
-    inputs: Mapping[str, str], then: Sequence[str], now: Sequence[str]
+def unchanged_inputs(
+    inputs: Mapping[str, str], old_anchors: Sequence[str], new_anchors: Sequence[str]
 ) -> dict[str, str] | None:
-    """`inputs` by their present paths, or None if one has changed, come or gone.
+    """`inputs` by their present paths, or None if one has changed, appeared or disappeared.
 
-    `then` and `now` are the folders that a relative path may have started from. Where those have
-    moved, the plug-in may read the file at either place, so each that exists must be unchanged.
+    The anchors are the folders that a relative path may start from: as they were recorded, and as
+    they are today. If the project has moved, a plug-in may read a file at its old path or at its
+    new one, so each of them that exists must be unchanged.
     """
-    moves = [(old, new) for old, new in zip(then, now, strict=False) if old != new]
-    current = {}
-    for path, content in inputs.items():
-        moved = (os.path.normpath(Path(new, os.path.relpath(path, old))) for old, new in moves)
-        hashes = {place: file_hash(place) for place in (path, *moved)}
-        found = {place: each for place, each in hashes.items() if each != plugins.ABSENT} or hashes
-        if set(found.values()) != {content}:
+    moves = [(old, new) for old, new in zip(old_anchors, new_anchors, strict=False) if old != new]
+    unchanged = {}
+    for path, recorded in inputs.items():
+        candidates = [path]
+        for old, new in moves:
+            candidates.append(os.path.normpath(Path(new, os.path.relpath(path, old))))
+        hashes = {candidate: current_hash(candidate) for candidate in candidates}
+        existing = {name: value for name, value in hashes.items() if value != plugins.ABSENT}
+        if existing:
+            hashes = existing
+        if set(hashes.values()) != {recorded}:
             return None
-        current.update(found)
-    return current
+        unchanged.update(hashes)
+    return unchanged

@@ -1,6 +1,9 @@
-"""The folder in which `snakemake` runs a study. Its rules stay in the installed package."""
+"""The folder in which `snakemake` runs a study, as `dmlsweep init` makes it.
 
-import itertools
+The folder gets a Snakefile, a study and the profiles. The rules stay in the installed package, so
+an upgrade of dmlsweep needs no change to the folder.
+"""
+
 import shutil
 from pathlib import Path
 
@@ -13,50 +16,50 @@ _SOURCE = _PACKAGE / "template" if (_PACKAGE / "template").is_dir() else _PACKAG
 
 RULES = _SOURCE / "workflow/rules/sweep.smk"
 SNAKEFILE = _SOURCE / "Snakefile"
+# Within the study's folder: the lock, and the study as it was frozen for the running jobs.
 STATE = Path(".snakemake/dmlsweep")
 RUN_FILE = STATE / "run.json"
 
-# Copied once, and the user's from then on.
+# The study that the checkout's config.yaml holds.
+_DEFAULT_STUDY = "alanazi2022"
+# These are copied once, and are the user's to edit from then on.
 _STARTING_POINTS = ("workflow/studies/*.yaml", "profiles/*/*.yaml")
-# Release 0.1.0 copied these, and the Snakefile that includes them.
-_COPIED_RULES = ("workflow/rules/reduce.smk", "workflow/rules/replicate.smk")
 
 
-def create(folder: Path, study: str | None) -> Path | None:
-    """Make the folder, or bring it up to date. Return where any replaced files were put.
+def create(folder: Path, study: str | None) -> None:
+    """Make the folder, or add the files that it lacks. No file is ever overwritten.
 
-    The shipped `study` becomes its config.yaml.
+    The shipped study named `study` becomes its config.yaml.
     """
-    snakefile, config, link = folder / "Snakefile", folder / "config.yaml", folder / "slurm"
-    text = snakefile.read_bytes() if snakefile.exists() else None
-    is_current = text is not None and b"dmlsweep.RULES" in text
-    if text is not None and not is_current and b"dmlsweep.sweep.session" not in text:
+    snakefile = folder / "Snakefile"
+    config = folder / "config.yaml"
+    # `--profile slurm` does not look in profiles/, so it needs this link.
+    link = folder / "slurm"
+
+    is_new = not snakefile.exists()
+    if not is_new and b"dmlsweep.RULES" not in snakefile.read_bytes():
         raise InputError(f"{snakefile} exists and is not dmlsweep's; choose another folder")
-    shipped = _shipped(study or "alanazi2022")
+    shipped = _shipped_study(study or _DEFAULT_STUDY)
     if study and config.exists() and config.read_bytes() != shipped.read_bytes():
         raise InputError(f"{config} exists and differs; move it, or leave out --study")
-    if text is None and link.exists() and link.resolve() != (folder / "profiles/slurm").resolve():
+    if is_new and link.exists() and link.resolve() != (folder / "profiles/slurm").resolve():
         raise InputError(f"{link} exists; move it or choose another folder")
 
-    copies = {config: shipped} if study or text is None else {}
+    if study or is_new:
+        _copy_if_absent(shipped, config)
     for pattern in _STARTING_POINTS:
-        copies.update({folder / path.relative_to(_SOURCE): path for path in _SOURCE.glob(pattern)})
-    for target, source in copies.items():
-        if not target.exists() and not target.is_symlink():
-            _copy(source, target)
+        for source in _SOURCE.glob(pattern):
+            _copy_if_absent(source, folder / source.relative_to(_SOURCE))
     if not link.exists() and not link.is_symlink():
-        # `--profile slurm` does not look in profiles/.
         link.symlink_to("profiles/slurm", target_is_directory=True)
-    if text is None:
+    # This comes last, so that a folder whose making was interrupted still counts as new.
+    if is_new:
         _copy(SNAKEFILE, snakefile)
-    elif not is_current:
-        return _replace_copied_rules(folder)
-    return None
 
 
-def _shipped(study: str) -> Path:
+def _shipped_study(study: str) -> Path:
     studies = {path.stem: path for path in (_SOURCE / "workflow/studies").glob("*.yaml")}
-    studies["alanazi2022"] = _SOURCE / "config.yaml"
+    studies[_DEFAULT_STUDY] = _SOURCE / "config.yaml"
     name = study.removesuffix(".yaml")
     if name not in studies:
         raise InputError(
@@ -65,19 +68,11 @@ def _shipped(study: str) -> Path:
     return studies[name]
 
 
+def _copy_if_absent(source: Path, target: Path) -> None:
+    if not target.exists() and not target.is_symlink():
+        _copy(source, target)
+
+
 def _copy(source: Path, target: Path) -> None:
     with replacing(target) as draft:
         shutil.copyfile(source, draft)
-
-
-def _replace_copied_rules(folder: Path) -> Path:
-    """The user may have edited them, so they are kept. An interruption loses nothing."""
-    names = (f"workflow/replaced{f'-{count}' if count > 1 else ''}" for count in itertools.count(1))
-    kept = next(folder / name for name in names if not (folder / name).exists())
-    rules = [folder / name for name in _COPIED_RULES if (folder / name).is_file()]
-    for path in (folder / "Snakefile", *rules):
-        _copy(path, kept / path.name)
-    _copy(SNAKEFILE, folder / "Snakefile")
-    for path in rules:
-        path.unlink()
-    return kept

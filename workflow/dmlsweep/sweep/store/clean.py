@@ -1,104 +1,121 @@
-"""Finds the cells that no study uses, says why, and deletes them."""
+"""Finds the cells that no study uses, says why, and deletes them.
+
+A cell is in use if the caller names it, or if a record in some `<results>/<name>/` does. Those
+records are study.json, for the collected tables, and started.json, for the study's latest run.
+"""
 
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from dmlsweep.errors import InputError
-from dmlsweep.sweep.cell import digest, switched_on
-from dmlsweep.sweep.scaffold import RUN_FILE
+from dmlsweep.sweep.cell import Cell, digest, switched_on
 from dmlsweep.sweep.store import lock
-from dmlsweep.sweep.store.cell_store import read_json
 from dmlsweep.sweep.store.file_format import read_record, write_record
-from dmlsweep.sweep.study.grid import Study
 
-# In `<results>/<name>/`: the cells of the latest run, and those of the collected tables.
-_STARTED, _COLLECTED = "started.json", "study.json"
-# Anything else under cells/ is not ours to delete.
+_STARTED_FILE = "started.json"
+_COLLECTED_FILE = "study.json"
+# The names of a cell's folder, and of a copied data file. Anything else is not ours to delete.
 _CELL_NAME = re.compile(r"[\w-]+_[0-9a-f]{16}")
 _COPY_NAME = re.compile(r"[0-9a-f]{32}(\.\w+)?")
 
+# `Cell.identity`, or the content of a cell.json, which has the same keys and more.
 Identity = Mapping[str, Any]
 
 
+class StudyInStore(Protocol):
+    """All that the store needs to know of a study: `<results>/<name>`, and its cells."""
+
+    @property
+    def folder(self) -> Path: ...
+
+    @property
+    def cells(self) -> list[Cell]: ...
+
+
 class Unused(NamedTuple):
+    """A cell's folder or a copied data file, with its size in bytes."""
+
     path: Path
     size: int
     reason: str
 
 
-def record_use(study: Study) -> None:
-    """Keep the study's cells from a cleaning, whether or not it ever finishes."""
-    cells = [{"folder": entry.cell.folder} for entry in study.entries]
-    write_record(study.results / study.settings.name / _STARTED, {"cells": cells})
+def record_use(study: StudyInStore) -> None:
+    """Protect the study's cells from cleaning, whether or not it ever finishes."""
+    cells = [{"folder": cell.folder} for cell in study.cells]
+    write_record(study.folder / _STARTED_FILE, {"cells": cells})
 
 
-def unused(study: Study) -> list[Unused]:
-    """What no study needs, of the results that `study` is stored in."""
-    cells = study.results / "cells"
-    current = [e.cell for each in (study, *_studies_here(study.results)) for e in each.entries]
-    used = {cell.folder: cell.identity for cell in current}
-    replaced = {cell.replaces: "its rows of release 0.1.0 could not be kept" for cell in current}
-    recorded = set(_recorded(study.results))
-    for folder in recorded - used.keys():
-        used[folder] = read_record(cells / folder / "cell.json") or {}
-    rivals: dict[str, list[Identity]] = defaultdict(list)
-    for identity in filter(None, used.values()):
-        rivals[_scenario(identity)].append(identity)
-    found = [
-        Unused(path, _size(path), replaced.get(path.name) or _reason(path, rivals))
-        for path in sorted(cells.glob("*"))
-        if _CELL_NAME.fullmatch(path.name) and path.name not in used and not path.is_symlink()
-    ]
-    return found + _unused_copies(cells, used)
+def find_unused(results: Path, keep: Iterable[Cell]) -> list[Unused]:
+    """What `results` holds that neither `keep` nor any study recorded there needs."""
+    store = results / "cells"
+    in_use: dict[str, Identity] = {}
+    replaced = set()
+    for cell in keep:
+        in_use[cell.folder] = cell.identity
+        replaced.add(cell.replaces)
+    for folder in _recorded_folders(results) - in_use.keys():
+        in_use[folder] = read_record(store / folder / "cell.json") or {}
+
+    by_scenario: dict[str, list[Identity]] = defaultdict(list)
+    for identity in in_use.values():
+        if identity:
+            by_scenario[_scenario_hash(identity)].append(identity)
+
+    unused = []
+    for path in sorted(store.glob("*")):
+        if not _CELL_NAME.fullmatch(path.name) or path.name in in_use or path.is_symlink():
+            continue
+        if path.name in replaced:
+            reason = "its rows of release 0.1.0 could not be kept"
+        else:
+            reason = _why_unused(path, by_scenario)
+        unused.append(Unused(path, _size(path), reason))
+    return unused + _unused_copies(store, in_use)
 
 
-def delete_unused(study: Study) -> list[Unused]:
-    if not study.results.is_dir():
+def delete_unused(results: Path, keep: Iterable[Cell]) -> list[Unused]:
+    """Delete what `find_unused` lists, and return the list. Refused while a sweep runs."""
+    if not results.is_dir():
         return []
-    with lock.cleaning(study.results):
-        found = unused(study)
-        for each in found:
+    with lock.cleaning(results):
+        unused = find_unused(results, keep)
+        for each in unused:
             if each.path.is_dir():
                 shutil.rmtree(each.path)
             else:
                 each.path.unlink()
-    return found
+    return unused
 
 
-def _studies_here(results: Path) -> Iterator[Study]:
-    """The study files in the working directory, which may not have been started yet."""
-    for path in (*Path().glob("*.yaml"), *Path().glob("*.yml")):
-        with suppress(InputError):
-            yield Study.load([path], {"results": str(results)})
-
-
-def _recorded(results: Path) -> Iterator[str]:
-    records = [*results.glob(f"*/{_STARTED}"), *results.glob(f"*/{_COLLECTED}")]
-    for path in records:
+def _recorded_folders(results: Path) -> set[str]:
+    folders: set[str] = set()
+    for path in (*results.glob(f"*/{_STARTED_FILE}"), *results.glob(f"*/{_COLLECTED_FILE}")):
+        record = read_record(path) or {}
         try:
-            yield from (cell["folder"] for cell in (read_record(path) or {})["cells"])
+            folders.update(cell["folder"] for cell in record["cells"])
         except KeyError:
             raise InputError(
                 f"{path} is damaged, so the cells that it uses are unknown; run that study again"
             ) from None
-    # All that release 0.1.0 kept of an unfinished study.
-    last_run = read_json(RUN_FILE)
-    if last_run and "counts" not in last_run:
-        yield from (cell["folder"] for cell in last_run["study"]["cells"])
+    return folders
 
 
-def _unused_copies(cells: Path, used: Iterable[str]) -> list[Unused]:
-    copies = [path for path in sorted(cells.glob("_files/*")) if _COPY_NAME.fullmatch(path.name)]
+def _unused_copies(store: Path, folders_in_use: Iterable[str]) -> list[Unused]:
+    copies = [path for path in sorted(store.glob("_files/*")) if _COPY_NAME.fullmatch(path.name)]
+    if not copies:
+        return []
     named: set[str] = set()
-    for folder in used if copies else ():
+    for folder in folders_in_use:
         with suppress(FileNotFoundError):
-            text = (cells / folder / "cell.json").read_text(errors="replace")
-            named.update(found[0] for found in _COPY_NAME.finditer(text))
+            # It is searched as text, so that even a damaged cell.json protects its copies.
+            text = (store / folder / "cell.json").read_text(errors="replace")
+            named.update(match[0] for match in _COPY_NAME.finditer(text))
     reason = "a copy of a data file that no cell in use reads"
     return [Unused(path, _size(path), reason) for path in copies if path.name not in named]
 
@@ -108,32 +125,39 @@ def _size(path: Path) -> int:
     return sum(file.lstat().st_size for file in files if not file.is_dir())
 
 
-def _scenario(cell: Identity) -> str:
+def _scenario_hash(cell: Identity) -> str:
     return digest([cell["design"], switched_on(cell["parameters"])])
 
 
-def _reason(folder: Path, rivals: Mapping[str, list[Identity]]) -> str:
-    """How the cell differs from the nearest one in use."""
-    if not (cell := read_record(folder / "cell.json")):
+def _why_unused(folder: Path, in_use_by_scenario: Mapping[str, list[Identity]]) -> str:
+    """How the cell in `folder` differs from the most similar cell that is in use."""
+    cell = read_record(folder / "cell.json")
+    if not cell:
         return "no study names it"
-    if _scenario(cell) not in rivals:
+    same_scenario = in_use_by_scenario.get(_scenario_hash(cell))
+    if not same_scenario:
         return "no study has this scenario"
-    alike = [other for other in rivals[_scenario(cell)] if other["method"] == cell["method"]]
-    if not alike:
+    same_method = [other for other in same_scenario if other["method"] == cell["method"]]
+    if not same_method:
         return "no study runs this method on this scenario"
-    differences = min((_differences(cell, other) for other in alike), key=len)
+    differences = min((_differences(cell, other) for other in same_method), key=len)
     return "; ".join(differences) or "another cell has taken its place"
 
 
 def _differences(cell: Identity, other: Identity) -> list[str]:
-    def changed(part: str) -> list[str]:
-        own, others = switched_on(cell[part]), switched_on(other[part])
-        return sorted(key for key in {*own, *others} if own.get(key) != others.get(key))
+    differences = []
+    if cell["seed"] != other["seed"]:
+        differences.append(f"its seed was {cell['seed']}")
+    for option in _differing_keys(cell["options"], other["options"]):
+        differences.append(f"its {option} was {cell['options'].get(option, 'unset')}")
+    for file in _differing_keys(cell["plugin_revisions"], other["plugin_revisions"]):
+        name = "a file under `depends`" if file == "depends" else file
+        differences.append(f"{name} has changed")
+    if not differences and _differing_keys(cell["revisions"], other["revisions"]):
+        differences.append("an earlier dmlsweep computed it, with other numbers")
+    return differences
 
-    found = [f"its seed was {cell['seed']}"] if cell["seed"] != other["seed"] else []
-    found += [f"its {key} was {cell['options'].get(key, 'unset')}" for key in changed("options")]
-    names = {"depends": "a file under `depends`"}
-    found += [f"{names.get(file, file)} has changed" for file in changed("plugin_revisions")]
-    if not found and changed("revisions"):
-        return ["an earlier dmlsweep computed it, with other numbers"]
-    return found
+
+def _differing_keys(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    first, second = switched_on(first), switched_on(second)
+    return sorted(key for key in {*first, *second} if first.get(key) != second.get(key))

@@ -1,4 +1,9 @@
-"""The keys of an entry of `scenarios:` or `estimators:` that are not passed on as settings."""
+"""Reads one entry of `scenarios:` or `estimators:`.
+
+An entry mixes the settings of its design or method with keys that are for the sweep, such as
+`name`, `vary` and `depends`. This file tells them apart. Where a plug-in's function has an argument
+with the name of such a key, the function gets it.
+"""
 
 import itertools
 import math
@@ -11,69 +16,96 @@ from dmlsweep import plugins
 from dmlsweep.errors import InputError, unknown
 from dmlsweep.sweep.study.user_files import UserFiles
 
+# A grid larger than this is most likely a mistake, and would take long even to expand.
 MAX_CELLS = 20_000
 
+# The keys of an estimator's entry that are not options of its method.
 _ESTIMATOR_KEYS = ("name", "label", "oracle", "vary", "depends")
+# Text of this form needs no quotes within a name.
+_PLAIN_WORD = re.compile(r"[^\W\d][\w./:-]*")
 
 
 class ListedEstimator(NamedTuple):
-    """One estimator as the study lists it, after `vary`."""
+    """One estimator as the study lists it, at one combination of the values under `vary`."""
 
+    # Its `family`, followed by the `varied` options.
     name: str
     method: str
+    # The options that were typed, with the varied ones.
     options: dict[str, Any]
+    # The entry's `name`, or else its method.
     family: str
     varied: dict[str, Any]
+    # What figures and tables print in place of the name.
     label: str | None
     oracle: bool
     depends: list[str]
 
 
 def estimators(item: Any, user_files: UserFiles) -> Iterator[ListedEstimator]:
-    given = dict(item) if isinstance(item, dict) else {"method": item}
-    check_keys(given, "method", *_ESTIMATOR_KEYS)
-    method = given.pop("method")
+    """The estimators that one entry of `estimators:` stands for."""
+    values = dict(item) if isinstance(item, dict) else {"method": item}
+    check_keys(values, "method", *_ESTIMATOR_KEYS)
+    method = values.pop("method")
     plugins.check_name("method", method)
-    family = _text(given.pop("name", method), "name", method)
-    # A plug-in that has an argument of such a name is still given it.
-    own = user_files.parameters(method) if given.keys() & set(_ESTIMATOR_KEYS) else ()
-    oracle = given.get("oracle") is True if "oracle" in own else given.pop("oracle", False)
+    family = values.pop("name", method)
+    _check_text(family, "name", method)
+
+    plugin_arguments: Collection[str] = ()
+    if values.keys() & set(_ESTIMATOR_KEYS):
+        plugin_arguments = user_files.plugin_arguments(method)
+
+    if "oracle" in plugin_arguments:
+        oracle = values.get("oracle") is True
+    else:
+        oracle = values.pop("oracle", False)
     if not isinstance(oracle, bool):
         raise InputError(f"{method}: oracle must be true or false, not {oracle!r}")
-    label = None if "label" in own else given.pop("label", None)
+    label = None if "label" in plugin_arguments else values.pop("label", None)
     if label is not None:
-        _text(label, "label", method)
-    depends = pop_depends(given, own)
-    axes = _axes({} if "vary" in own else given.pop("vary", {}), given, method, own)
+        _check_text(label, "label", method)
+    depends = pop_depends(values, plugin_arguments)
+    vary = {} if "vary" in plugin_arguments else values.pop("vary", {})
+
+    axes = _vary_axes(vary, values, method, plugin_arguments)
     for point in itertools.product(*axes.values()):
         varied = dict(zip(axes, point, strict=True))
-        name = " ".join([family, *(setting(key, value) for key, value in varied.items())])
-        yield ListedEstimator(name, method, given | varied, family, varied, label, oracle, depends)
+        name = " ".join([family, *(format_setting(key, value) for key, value in varied.items())])
+        yield ListedEstimator(name, method, values | varied, family, varied, label, oracle, depends)
 
 
-def pop_depends(given: dict[str, Any], plugins_own: Collection[str]) -> list[str]:
-    value = [] if "depends" in plugins_own else given.pop("depends", [])
-    files = value if isinstance(value, list) else [value]
+def pop_depends(values: dict[str, Any], plugin_arguments: Collection[str]) -> list[str]:
+    """Take the files under `depends` out of an entry."""
+    if "depends" in plugin_arguments:
+        return []
+    depends = values.pop("depends", [])
+    files = as_list(depends)
     if not all(isinstance(file, str) and file for file in files):
-        raise InputError(f"depends must list files or folders, not {value!r}")
+        raise InputError(f"depends must list files or folders, not {depends!r}")
     return files
 
 
-def setting(key: str, value: Any) -> str:
-    """As a name shows it."""
-    plain = isinstance(value, str) and re.fullmatch(r"[^\W\d][\w./:-]*", value)
-    return f"{key}={value if plain else repr(value)}"
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
-def check_keys(given: Mapping[str, Any], required: str, *optional: str) -> None:
-    """Catch a slip in the entry's own keys, which would otherwise pass for a parameter."""
-    keys = [key for key in (required, *optional) if key not in given]
-    # A plug-in may call its parameters anything, and its signature is checked later.
-    for key in () if plugins.is_reference(given.get(required)) else given:
-        if nearest := get_close_matches(key.casefold(), keys, n=1, cutoff=0.8):
-            raise unknown("key", key, nearest)
-    if required not in given:
-        raise InputError(f"{required} is required in {given}")
+def format_setting(key: str, value: Any) -> str:
+    """`key=value`, as the name of a scenario or an estimator shows it."""
+    if isinstance(value, str) and _PLAIN_WORD.fullmatch(value):
+        return f"{key}={value}"
+    return f"{key}={value!r}"
+
+
+def check_keys(values: Mapping[str, Any], required: str, *optional: str) -> None:
+    """Refuse a misspelling of one of these keys, which would otherwise pass for a setting."""
+    absent = [key for key in (required, *optional) if key not in values]
+    # A plug-in may call its arguments anything, and its signature is checked later.
+    if not plugins.is_reference(values.get(required)):
+        for key in values:
+            if nearest := get_close_matches(key.casefold(), absent, n=1, cutoff=0.8):
+                raise unknown("key", key, nearest)
+    if required not in values:
+        raise InputError(f"{required} is required in {values}")
 
 
 def check_limit(what: str, count: int, limit: int) -> None:
@@ -81,21 +113,21 @@ def check_limit(what: str, count: int, limit: int) -> None:
         raise InputError(f"{count:,} {what} is past the limit of {limit:,}")
 
 
-def _text(value: Any, key: str, method: str) -> str:
+def _check_text(value: Any, key: str, method: str) -> None:
     if not isinstance(value, str) or not value.strip():
         raise InputError(f"{method}: {key} must be some text, not {value!r}")
-    return value
 
 
-def _axes(
-    vary: Any, fixed: Mapping[str, Any], method: str, plugins_own: Collection[str]
+def _vary_axes(
+    vary: Any, fixed: Mapping[str, Any], method: str, plugin_arguments: Collection[str]
 ) -> dict[str, list[Any]]:
+    """The values of each option under `vary`. `fixed` are the entry's other options."""
     if not isinstance(vary, dict):
         raise InputError(f"{method}: write vary as {{option: [values]}}, not {vary!r}")
-    axes = {key: value if isinstance(value, list) else [value] for key, value in vary.items()}
+    axes = {key: as_list(value) for key, value in vary.items()}
     check_limit("cells", math.prod(map(len, axes.values())), MAX_CELLS)
     for key, values in axes.items():
-        if key in ("method", *_ESTIMATOR_KEYS) and key not in plugins_own:
+        if key in ("method", *_ESTIMATOR_KEYS) and key not in plugin_arguments:
             raise InputError(f"{method}: vary takes options, and {key} is none")
         if key in fixed:
             raise InputError(f"{method}: {key} is both set and under vary")

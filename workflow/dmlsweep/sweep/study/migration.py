@@ -1,7 +1,14 @@
 """Finds the folder that holds a cell's rows, where that is not the one that its hash names.
 
-No stored file is ever rewritten: a cell of format 1 is either kept as it is, or computed again in
-a folder of its own. Each verdict is one atomic write, so a kill leaves nothing half-done.
+There are two such cases:
+
+- A successor. Format 1 could not store degrees of freedom, further estimates or the files that a
+  plug-in read. Where a replay shows that this matters, the cell is computed again in a new folder.
+- A twin. A plug-in's hash covers its docstrings, but they change no number. So a cell without a
+  folder adopts one whose plug-ins differ from its own in docstrings alone.
+
+No stored file is ever rewritten, and each verdict is one atomic write, so a kill leaves nothing
+half-done.
 """
 
 import sys
@@ -13,100 +20,117 @@ from pathlib import Path
 from dmlsweep import plugins
 from dmlsweep.errors import InputError
 from dmlsweep.sweep.cell import Cell, digest
-from dmlsweep.sweep.store.cell_store import CellStore
+from dmlsweep.sweep.store.cell_store import EVERY_REPLICATION, CellStore
 from dmlsweep.sweep.store.rows import combine
 from dmlsweep.sweep.worker import audit
 
-_KEPT = "format 1"
-# A replay that ends so says nothing about the stored rows.
+# The entry in checks.json of a cell whose rows of format 1 are kept.
+_FORMAT_1_CHECK = "format 1"
+# A replay that fails with one of these says nothing about the stored rows.
 _BROKEN_INSTALLATION = ("ImportError", "ModuleNotFoundError")
 
 
 def locate(cells: Sequence[Cell], results: Path) -> list[Cell]:
-    """Each cell with the folder that it has in this store."""
+    """Each cell with the folder that it has in this store: its own, a successor or a twin's."""
     store = results / "cells"
     existing = {path.name for path in store.iterdir()} if store.is_dir() else set()
-    cells = [_or_successor(cell, existing) for cell in cells]
-    homeless = {_slug(c.folder) for c in cells if c.snapshots and c.folder not in existing}
-    unused = [name for name in existing - {c.folder for c in cells} if _slug(name) in homeless]
-    if not unused:
+    cells = [_successor_if_any(cell, existing) for cell in cells]
+
+    # A twin is in a folder that none of these cells has, and whose name differs only in its hash.
+    slugs = {_slug(cell.folder) for cell in cells if cell.snapshots and cell.folder not in existing}
+    unclaimed = existing - {cell.folder for cell in cells}
+    candidates = sorted(name for name in unclaimed if _slug(name) in slugs)
+    if not candidates:
         return cells
-    revisions = _Revisions()
+    twin_key = _TwinKey()
     twins: dict[str, list[Cell]] = defaultdict(list)
-    for name in sorted(unused):
-        if (store / name / "cell.json").is_file() and CellStore(store / name).record():
-            twin = replace(CellStore(store / name).cell(), home=name)
-            twins[revisions.without_docstrings(twin)].append(_or_successor(twin, existing))
+    for name in candidates:
+        candidate = CellStore(store / name)
+        if (candidate.folder / "cell.json").is_file() and candidate.cell_record():
+            twin = replace(candidate.read_frozen().cell, home=name)
+            twins[twin_key(twin)].append(_successor_if_any(twin, existing))
 
-    def at_home(cell: Cell) -> Cell:
-        if cell.folder in existing or not cell.snapshots:
-            return cell
-        found = twins.get(revisions.without_docstrings(cell))
-        if not found:
-            return cell
-        fullest = max(found, key=lambda twin: _size(store / twin.folder))
-        return replace(cell, home=fullest.folder, replaces=fullest.replaces)
-
-    return list(map(at_home, cells))
+    located = []
+    for cell in cells:
+        if cell.snapshots and cell.folder not in existing and twin_key(cell) in twins:
+            fullest = max(twins[twin_key(cell)], key=lambda twin: _size(store / twin.folder))
+            cell = replace(cell, home=fullest.folder, replaces=fullest.replaces)
+        located.append(cell)
+    return located
 
 
-def after_format_1(cell: Cell, store: CellStore, budget: audit.Budget) -> Cell:
+def check_format_1(cell: Cell, store: CellStore, budget: audit.ReplayBudget) -> Cell:
     """`cell`, or its successor if format 1 stored other rows than it would get today."""
     # Only a plug-in or a user's table can bring clusters, degrees of freedom or files.
-    if not (cell.snapshots or cell.files) or not store.folder.is_dir():
+    if not cell.uses_user_files or not store.folder.is_dir():
         return cell
-    check = _KEPT
-    if cell.is_given_the_level:
-        check += f" at level {store.terms.level}"
-    passed = store.checks()
-    ever_checked = any(each.startswith(_KEPT) for each in passed)
-    if check in passed or ((store.record() or {}).get("format", 1) > 1 and not ever_checked):
+    check = _FORMAT_1_CHECK
+    if cell.plugin_takes_level:
+        check += f" at level {store.conditions.level}"
+    passed = store.passed_checks()
+    if check in passed:
         return cell
-    files = store.held(audit.EVERY_REPLICATION).files
-    old = combine([file.rows for file in files if file.format == 1], audit.EVERY_REPLICATION)
-    if not old.table.num_rows or not budget.allows(cell, old):
+    # A cell is checked before its cell.json is written anew. So if that has a later format, and
+    # no check is on record, the folder never held format 1.
+    ever_checked = any(each.startswith(_FORMAT_1_CHECK) for each in passed)
+    if (store.cell_record() or {}).get("format", 1) > 1 and not ever_checked:
         return cell
-    replayed = audit.replay(cell, store, old, budget)
-    if broken := [error for error in replayed.errors if error.startswith(_BROKEN_INSTALLATION)]:
-        if budget.only_looking:
-            budget.put_off.add(cell.folder)
+
+    files = store.read_span(EVERY_REPLICATION).files
+    old_rows = combine([file.rows for file in files if file.format == 1], EVERY_REPLICATION)
+    if not old_rows.table.num_rows or not budget.allows(cell, old_rows):
+        return cell
+    report = audit.replay(cell, store, old_rows, budget)
+    broken = [error for error in report.errors if error.startswith(_BROKEN_INSTALLATION)]
+    if broken:
+        if budget.read_only:
+            budget.postponed.add(cell.folder)
             return cell
         raise InputError(f"cannot check the stored results of {cell.folder}: {broken[0]}")
-    reason = replayed.difference
-    if replayed.seen.random_on_import:
-        reason = "its plug-in draws or seeds when it is imported"
-    if read := [
-        path for path, content in replayed.seen.inputs.items() if content != plugins.ABSENT
-    ]:
-        reason = f"its plug-in reads {min(read)}, which may have changed since"
+
+    reason = _reason_to_recompute(report)
     if reason is None:
-        if not budget.only_looking:
-            store.add_checks({check, *audit.upgrades(old, replayed.seen.versions)})
+        if not budget.read_only:
+            upgrades = audit.version_changes(old_rows, report.provenance.versions)
+            store.add_passed_checks({check, *upgrades})
         return cell
     successor = _successor(cell)
     print(f"{cell.folder} is to be computed again in a new folder: {reason}.", file=sys.stderr)
-    if not budget.only_looking:
+    if not budget.read_only:
+        # The folder's existence is the record of this verdict.
         store.folder.with_name(successor.folder).mkdir(exist_ok=True)
     return successor
 
 
-class _Revisions:
-    """Parses each version of a plug-in once."""
+def _reason_to_recompute(report: audit.ReplayReport) -> str | None:
+    inputs = report.provenance.inputs
+    files_read = [path for path, content_hash in inputs.items() if content_hash != plugins.ABSENT]
+    if files_read:
+        return f"its plug-in reads {min(files_read)}, which may have changed since"
+    if report.provenance.random_on_import:
+        return "its plug-in draws or seeds when it is imported"
+    return report.difference
+
+
+class _TwinKey:
+    """Gives the folder name that a cell would have if its plug-ins had no docstrings."""
 
     def __init__(self) -> None:
-        self._known: dict[str, str] = {}
+        # By the snapshot's digest, so that each version of a plug-in is parsed once.
+        self._revisions: dict[str, str] = {}
 
-    def without_docstrings(self, cell: Cell) -> str:
-        """The folder that the cell would have if its plug-ins had none."""
+    def __call__(self, cell: Cell) -> str:
         revisions = dict(cell.plugin_revisions)
         for file, snapshot in cell.snapshots.items():
-            if (key := digest(snapshot)) not in self._known:
-                self._known[key] = plugins.revision(snapshot, docstrings=False)
-            revisions[file] = self._known[key]
+            key = digest(snapshot)
+            if key not in self._revisions:
+                self._revisions[key] = plugins.revision(snapshot, docstrings=False)
+            revisions[file] = self._revisions[key]
         return replace(cell, plugin_revisions=revisions, home=None).folder
 
 
 def _slug(folder: str) -> str:
+    """A folder's name without its hash."""
     return folder.rpartition("_")[0]
 
 
@@ -115,11 +139,11 @@ def _successor(cell: Cell) -> Cell:
     return replace(cell, home=home, replaces=cell.folder)
 
 
-def _or_successor(cell: Cell, existing: set[str]) -> Cell:
-    if not existing or not (cell.snapshots or cell.files):
+def _successor_if_any(cell: Cell, existing_folders: set[str]) -> Cell:
+    if not existing_folders or not cell.uses_user_files:
         return cell
     successor = _successor(cell)
-    return successor if successor.folder in existing else cell
+    return successor if successor.folder in existing_folders else cell
 
 
 def _size(folder: Path) -> int:

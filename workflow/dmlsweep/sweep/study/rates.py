@@ -1,4 +1,4 @@
-"""CPU seconds for each of `cost.features`, as `make bench BENCH=rates` last measured them."""
+"""CPU seconds for each of `cost.size_terms`, as `make bench BENCH=rates` last measured them."""
 
 RATES: dict[str, tuple[float, ...]] = {
     "binning": (5.6e-05, 3.2e-05, 0, 0, 0.0076, 0, 0, 0, 0, 0),

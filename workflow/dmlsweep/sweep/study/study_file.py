@@ -1,4 +1,9 @@
-"""Reads a study's YAML, without the readings by which YAML misleads."""
+"""Reads a study's YAML, and refuses or corrects what YAML would silently misread.
+
+Plain YAML takes `[1,000]` for two numbers, `010` for 8, `1:30` for 90 and `1e4` for text, and lets
+a repeated key replace the first. So this file builds the values itself, from PyYAML's tree of
+nodes, which still has the text as it was typed and its line numbers.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,12 +15,14 @@ import yaml
 
 from dmlsweep.errors import InputError
 
+# A larger file is most likely not a study.
 MAX_BYTES = 5_000_000
 # Counted after aliases are expanded, as a few of them can stand for billions.
 MAX_VALUES = 1_000_000
 
 _TAG = "tag:yaml.org,2002:"
-_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d{1,2}")
+_SCIENTIFIC_NOTATION = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d{1,2}")
+_LEADING_ZERO_OR_COMMAS = re.compile(r"[-+]?(0\d+|\d{1,3}(,\d{3})+)")
 
 
 def read(files: Iterable[Path], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -27,7 +34,7 @@ def read(files: Iterable[Path], overrides: Mapping[str, Any]) -> dict[str, Any]:
         if file.stat().st_size > MAX_BYTES:
             raise InputError(f"{file} is over {MAX_BYTES:,} bytes, the limit for a study file")
         try:
-            values.update(_Reader(file.read_bytes()).document())
+            values.update(_YamlReader(file.read_bytes()).document())
         except (yaml.YAMLError, InputError) as error:
             raise InputError(f"{file}: {error}") from None
         except RecursionError:
@@ -49,7 +56,7 @@ def read_overrides(pairs: Iterable[str]) -> dict[str, Any]:
 def read_value(key: str, text: str) -> Any:
     """A value from the command line, as a study file would give it."""
     try:
-        reader = _Reader(text.encode())
+        reader = _YamlReader(text.encode())
         node = reader.loader.get_single_node()
         return text if node is None else reader.value(node, key)
     except (yaml.YAMLError, RecursionError):
@@ -58,7 +65,9 @@ def read_value(key: str, text: str) -> Any:
         raise InputError(str(error).removeprefix("line 1: ")) from None
 
 
-class _Reader:
+class _YamlReader:
+    """Turns nodes into values. Where a method takes a `key`, it is the one that holds the node."""
+
     def __init__(self, content: bytes) -> None:
         self.loader = yaml.SafeLoader(content)
         self.values_left = MAX_VALUES
@@ -81,47 +90,53 @@ class _Reader:
 
     def mapping(self, node: yaml.MappingNode) -> dict[str, Any]:
         merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+        explicit: dict[str, Any] = {}
         key = ""
         for key_node, value_node in node.value:
             if key_node.tag == f"{_TAG}merge":
                 bases = self.value(value_node, "<<")
                 for base in bases if isinstance(bases, list) else [bases]:
                     if not isinstance(base, dict):
-                        raise _refusal(key_node, "<<: only a mapping can be merged")
+                        raise _error_at(key_node, "<<: only a mapping can be merged")
+                    # As in YAML, an earlier base wins over a later one.
                     merged = {**base, **merged}
                 continue
             if not isinstance(key_node, yaml.ScalarNode):
-                raise _refusal(key_node, "a key must be a name")
+                raise _error_at(key_node, "a key must be a name")
             # In {n: 1,000}, YAML sees n: 1 and a key 000.
             if key_node.tag in (f"{_TAG}int", f"{_TAG}float"):
                 if value_node.value == "":
-                    raise _refusal(key_node, _no_commas(key))
-                raise _refusal(key_node, f"a key must be a name, not {key_node.value}")
+                    raise _error_at(key_node, _comma_advice(key))
+                raise _error_at(key_node, f"a key must be a name, not {key_node.value}")
             key = key_node.value
-            if key in own:
-                raise _refusal(key_node, f"{key} is given twice")
-            own[key] = self.value(value_node, key)
-        return {**merged, **own}
+            if key in explicit:
+                raise _error_at(key_node, f"{key} is given twice")
+            explicit[key] = self.value(value_node, key)
+        return {**merged, **explicit}
 
     def scalar(self, node: Any, key: str) -> Any:
-        text, kind = node.value, node.tag.removeprefix(_TAG)
-        if not node.style:
+        text = node.value
+        kind = node.tag.removeprefix(_TAG)
+        is_quoted = bool(node.style)
+        if not is_quoted:
             # In [1,000], YAML sees 1 and 000. It also reads 010 as 8.
-            if re.fullmatch(r"[-+]?(0\d+|\d{1,3}(,\d{3})+)", text) and key != "name":
-                raise _refusal(node, f"{_no_commas(key)}, and without leading zeros")
-            if _EXPONENT.fullmatch(text):
+            if _LEADING_ZERO_OR_COMMAS.fullmatch(text) and key != "name":
+                raise _error_at(node, f"{_comma_advice(key)}, and without leading zeros")
+            if _SCIENTIFIC_NOTATION.fullmatch(text):
                 number = Decimal(text)
                 return int(number) if number == number.to_integral_value() else float(number)
         # Dates stay text, and so does 1:30, which YAML reads as 90.
-        if kind in ("null", "bool", "int", "float") and ":" not in text:
-            return text if key == "name" and text else self.loader.construct_object(node)
-        return text
+        if kind not in ("null", "bool", "int", "float") or ":" in text:
+            return text
+        # A name is text, even if it is 2024 or "no".
+        if key == "name" and text:
+            return text
+        return self.loader.construct_object(node)
 
 
-def _no_commas(key: str) -> str:
+def _comma_advice(key: str) -> str:
     return f"{key}: write a number without a comma (1000, 0.5) and a list in [brackets]"
 
 
-def _refusal(node: yaml.Node, problem: str) -> InputError:
+def _error_at(node: yaml.Node, problem: str) -> InputError:
     return InputError(f"line {node.start_mark.line + 1}: {problem}")

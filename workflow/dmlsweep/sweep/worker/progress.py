@@ -1,4 +1,4 @@
-"""A job's new rows on their way to the store, and what the job says of them meanwhile."""
+"""What a running job shows of itself: its rows so far, its log, and any overdue replication."""
 
 import platform
 import time
@@ -15,110 +15,151 @@ from dmlsweep.sweep.store.rows import Row, Rows, to_table
 from dmlsweep.sweep.worker.runner import ReplicationResult
 from dmlsweep.sweep.worker.supervisor import Running
 
-# A replication is overdue after this many times the usual duration, and no sooner than this.
+# A save rewrites the whole file, so saves are spaced by a fifth of the job's age, within limits.
+_SAVE_SHARE_OF_AGE = 0.2
+_MIN_SAVE_SECONDS = 1
+_MAX_SAVE_SECONDS = 30
+# How often the log says how far the job is.
+_LOG_SECONDS = 30
+
+# A replication is overdue once it has taken this many times as long as usual.
 OVERDUE_FACTOR = 10
+# No replication is overdue sooner than this.
 OVERDUE_SECONDS = 15
 # Built-in learners may have to be compiled first.
 _OVERDUE_SECONDS_WITHOUT_PLUGINS = 300
-_LONGEST_UNSAVED_SECONDS = 30
 
 
 class Progress:
-    """Rows are saved every second at first, and every half minute later on."""
+    """Keeps a job's new rows in its progress file.
+
+    The file has one hash for each input and one version for each package, so the job must stop if
+    either changes while it runs. `total` is the number of replications that the job will compute.
+    """
 
     def __init__(
         self, store: CellStore, cell: Cell, span: range, total: int, inputs: Mapping[str, str]
     ) -> None:
-        self._store, self._cell, self._total = store, cell, total
-        self._path = store.new_progress_path(span)
+        self.saved = Rows.empty()
         self._unsaved: list[Row] = []
+        self._store = store
+        self._cell = cell
+        self._path = store.new_progress_path(span)
+        self._total = total
         self._done = 0
-        self._versions = dict(provenance.own_versions())
+        self._versions = dict(provenance.base_versions())
         self._inputs = dict(inputs)
-        self._started = self._saved_at = self._shown_at = time.monotonic()
-        self.saved = Rows(to_table([]), {})
+        self._started_at = time.monotonic()
+        self._saved_at = self._started_at
+        self._logged_at = self._started_at
         self._refuse_changed_files()
 
-    def add(self, outcome: ReplicationResult) -> None:
-        if outcome.seen:
-            for path, content in outcome.seen.inputs.items():
-                if self._inputs.setdefault(path, content) != content:
-                    raise _edited(path)
-            for path in outcome.seen.withdrawn:
-                self._inputs.pop(path, None)
-            # The process that follows a crash imports everything again.
-            for package, number in outcome.seen.versions.items():
-                if self._versions.setdefault(package, number) != number:
-                    raise _edited(package)
-        self._unsaved += outcome.rows
+    def add(self, result: ReplicationResult) -> None:
+        if result.provenance:
+            self._add_provenance(result.provenance)
+        self._unsaved += result.rows
         self._done += 1
         # Every crash and time-out has a trace, and so have a job's first errors.
-        if outcome.trace:
-            failure = f"replication {outcome.replication} failed. {outcome.rows[0]['error']}"
-            print(f"{self._cell.folder}: {failure}", flush=True)
+        if result.trace:
+            self._log(f"replication {result.replication} failed. {result.error}")
         # The next replication will take about as long as this one.
-        self.save_if_due(ahead=outcome.rows[0]["wall_seconds"])
-        if (now := time.monotonic()) - self._shown_at >= _LONGEST_UNSAVED_SECONDS:
-            self._shown_at = now
-            minutes = (now - self._started) * (self._total - self._done) / self._done / 60
-            state = f"{self._done} of {self._total}, {minutes:.0f} min left"
-            print(f"{self._cell.folder}: {state}", flush=True)
-
-    def save_if_due(self, ahead: float = 0) -> None:
+        self.save_if_due(seconds_ahead=result.wall_seconds)
         now = time.monotonic()
-        interval = min(max((now - self._started) / 5, 1), _LONGEST_UNSAVED_SECONDS)
-        if now + ahead - self._saved_at >= interval:
+        if now - self._logged_at >= _LOG_SECONDS:
+            self._logged_at = now
+            minutes = (now - self._started_at) * (self._total - self._done) / self._done / 60
+            self._log(f"{self._done} of {self._total}, {minutes:.0f} min left")
+
+    def save_if_due(self, seconds_ahead: float = 0) -> None:
+        """Save if a save is due, or will be within `seconds_ahead`."""
+        now = time.monotonic()
+        interval = _SAVE_SHARE_OF_AGE * (now - self._started_at)
+        interval = min(max(interval, _MIN_SAVE_SECONDS), _MAX_SAVE_SECONDS)
+        if now + seconds_ahead - self._saved_at >= interval:
             self.save()
 
     def save(self) -> None:
-        if self._unsaved:
-            self._refuse_changed_files()
-            table = pa.concat_tables([self.saved.table, to_table(self._unsaved)])
-            versions = {package: [number] for package, number in self._versions.items()}
-            rows = Rows(table, versions, dict(self._inputs))
-            self._store.write(self._path, self._cell, rows)
-            self.saved, self._saved_at, self._unsaved = rows, time.monotonic(), []
+        if not self._unsaved:
+            return
+        self._refuse_changed_files()
+        table = pa.concat_tables([self.saved.table, to_table(self._unsaved)])
+        versions = {package: [number] for package, number in self._versions.items()}
+        rows = Rows(table, versions, dict(self._inputs))
+        self._store.write(self._path, self._cell, rows)
+        self.saved = rows
+        self._unsaved = []
+        self._saved_at = time.monotonic()
+
+    def _add_provenance(self, used: provenance.Provenance) -> None:
+        for path, content_hash in used.inputs.items():
+            if self._inputs.setdefault(path, content_hash) != content_hash:
+                raise _changed_error(path)
+        for path in used.withdrawn:
+            self._inputs.pop(path, None)
+        # The process that follows a crash imports everything again, and may get other versions.
+        for package, number in used.versions.items():
+            if self._versions.setdefault(package, number) != number:
+                raise _changed_error(package)
 
     def _refuse_changed_files(self) -> None:
-        """Nobody can say which content the unsaved rows saw."""
-        for path in provenance.changed({**self._inputs, **self._cell.depends}):
+        changed = provenance.changed_files({**self._inputs, **self._cell.depends})
+        if changed:
+            # Nobody can say which content the unsaved rows saw.
             self._unsaved = []
-            raise _edited(path)
+            raise _changed_error(changed[0])
+
+    def _log(self, message: str) -> None:
+        print(f"{self._cell.folder}: {message}", flush=True)
 
 
-def _edited(name: str) -> InputError:
+def _changed_error(name: str) -> InputError:
     return InputError(f"{name} has changed during the sweep; run snakemake again")
 
 
 class Overdue:
-    """Names a replication that takes far longer than usual, in the log and for `status`."""
+    """Reports a replication that takes far longer than usual, in the log and for `status`.
+
+    The usual time is the mean of this job's replications, and `expected_seconds` until it has any.
+    """
 
     def __init__(self, store: CellStore, cell: Cell, expected_seconds: float) -> None:
-        self._store, self._cell, self._expected = store, cell, expected_seconds
-        self._floor = OVERDUE_SECONDS if cell.snapshots else _OVERDUE_SECONDS_WITHOUT_PLUGINS
-        self._noted = {note["replication"] for note in store.overdue()}
-        self._count, self._seconds, self._told_at = 0, 0.0, 0.0
+        self._store = store
+        self._cell = cell
+        self._expected_seconds = expected_seconds
+        self._min_seconds = OVERDUE_SECONDS if cell.snapshots else _OVERDUE_SECONDS_WITHOUT_PLUGINS
+        # The replications that have a note in the store, from this job or an earlier one.
+        self._noted = {note["replication"] for note in store.overdue_notes()}
+        self._finished = 0
+        self._finished_seconds = 0.0
+        # How long the current replication had run when it was last reported.
+        self._reported_seconds = 0.0
 
-    def is_news(self, running: Running) -> bool:
-        usual = self._seconds / self._count if self._count else self._expected
-        # Said again whenever the time has doubled.
-        return running.seconds >= max(OVERDUE_FACTOR * usual, self._floor, 2 * self._told_at)
+    def needs_note(self, running: Running) -> bool:
+        """Whether it has just become overdue, or its time has doubled since the last note."""
+        usual = self._expected_seconds
+        if self._finished:
+            usual = self._finished_seconds / self._finished
+        threshold = max(OVERDUE_FACTOR * usual, self._min_seconds, 2 * self._reported_seconds)
+        return running.seconds >= threshold
 
     def note(self, running: Running) -> None:
-        index, self._told_at = running
+        index, seconds = running
+        self._reported_seconds = seconds
         self._noted.add(index)
-        note = {"replication": index, "seconds": running.seconds, "host": platform.node()}
-        write_record(self._store.overdue_path(index), {**note, "at": time.time()})
+        write_record(
+            self._store.overdue_path(index),
+            {"replication": index, "seconds": seconds, "host": platform.node(), "at": time.time()},
+        )
         print(
             f"{self._cell.folder}: replication {index} is overdue, still running after "
-            f"{running.seconds:.0f} s. Finished rows are saved; timeout_seconds sets a limit.",
+            f"{seconds:.0f} s. Finished rows are saved; timeout_seconds sets a limit.",
             flush=True,
         )
 
-    def ended(self, outcome: ReplicationResult) -> None:
-        self._told_at = 0
-        if not outcome.failed:
-            self._count += 1
-            self._seconds += outcome.rows[0]["wall_seconds"]
-        if outcome.replication in self._noted:
-            self._store.overdue_path(outcome.replication).unlink(missing_ok=True)
+    def record_end(self, result: ReplicationResult) -> None:
+        self._reported_seconds = 0.0
+        if not result.failed:
+            self._finished += 1
+            self._finished_seconds += result.wall_seconds
+        if result.replication in self._noted:
+            self._store.overdue_path(result.replication).unlink(missing_ok=True)
