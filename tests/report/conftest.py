@@ -25,14 +25,16 @@ def normal_draws(parameters, estimator, shared, rng):
 
 def _runs(listed):
     """The entries of study.json's cells, one for each combination of the varied options."""
-    for given in listed:
-        options = {"method": given} if isinstance(given, str) else dict(given)
-        method, vary = options.pop("method"), options.pop("vary", {})
-        family, scores = options.pop("name", method), options.get("score", ["none"])
+    for entry in listed:
+        options = {"method": entry} if isinstance(entry, str) else dict(entry)
+        method = options.pop("method")
+        vary = options.pop("vary", {})
+        family = options.pop("name", method)
+        scores = options.get("score", ["none"])
         run = {"method": method, "family": family, "description": f"What {method} does"}
-        usual = {"oracle": method.startswith("oracle-"), "label": None, "defaults_changed": {}}
-        usual["keys"] = [[score, "theta"] for score in scores]
-        run |= {name: options.pop(name, value) for name, value in usual.items()}
+        defaults = {"oracle": method.startswith("oracle-"), "label": None, "defaults_changed": {}}
+        defaults["keys"] = [[score, "theta"] for score in scores]
+        run |= {name: options.pop(name, value) for name, value in defaults.items()}
         for values in itertools.product(*vary.values()):
             varied = dict(zip(vary, values, strict=True))
             name = " ".join([family, *(f"{key}={value}" for key, value in varied.items())])
@@ -41,10 +43,13 @@ def _runs(listed):
 
 def _rows(drawn, keys, level):
     """Unless `drawn` says otherwise, the replications succeed and have normal intervals."""
-    usual = {"theta": 0.5, "status": "ok", "seconds": 0.25, "se": np.nan}
-    frame = pd.DataFrame(keys | usual | drawn)
-    reach = stats.norm.ppf(0.5 + level / 2) * frame["se"]
-    derived = {"ci_lower": frame["estimate"] - reach, "ci_upper": frame["estimate"] + reach}
+    defaults = {"theta": 0.5, "status": "ok", "seconds": 0.25, "se": np.nan}
+    frame = pd.DataFrame(keys | defaults | drawn)
+    half_width = stats.norm.ppf(0.5 + level / 2) * frame["se"]
+    derived = {
+        "ci_lower": frame["estimate"] - half_width,
+        "ci_upper": frame["estimate"] + half_width,
+    }
     derived["replication"] = frame.index
     return frame.assign(**{name: column for name, column in derived.items() if name not in drawn})
 
@@ -62,10 +67,14 @@ def write_results(
 ):
     """`draw` gives a cell's columns, or a list of such, from draws that estimators share."""
     rng = np.random.default_rng(1)
-    scenarios, entries, cells, frames = {}, [], [], []
+    scenarios = {}
+    entries = []
+    cells = []
+    frames = []
     for grid in grids:
         grid = dict(grid)
-        design, listed = grid.pop("design"), grid.pop("estimators", estimators)
+        design = grid.pop("design")
+        listed = grid.pop("estimators", estimators)
         count = grid.pop("replications", replications)
         axes = [name for name, value in grid.items() if isinstance(value, list)]
         entries.append({"design": design, "axes": axes, "scenarios": []})
@@ -90,15 +99,14 @@ def write_results(
     extras = [name for name in rows if name not in TEXT + NUMBERS + LATER_TEXT + LATER_NUMBERS]
     if first_release:
         kept = ("scenario", "estimator", "method", "options", "planned", "folder")
-        cells, text, numbers = (
-            [{name: cell[name] for name in kept} for cell in cells],
-            TEXT,
-            NUMBERS,
-        )
+        cells = [{name: cell[name] for name in kept} for cell in cells]
+        text = TEXT
+        numbers = NUMBERS
     else:
         varied = list(dict.fromkeys(name for cell in cells for name in cell["varied"]))
         study |= {"level": level, "extras": extras, "varied": varied}
-        text, numbers = TEXT + LATER_TEXT, NUMBERS + LATER_NUMBERS + extras
+        text = TEXT + LATER_TEXT
+        numbers = NUMBERS + LATER_NUMBERS + extras
     types = dict.fromkeys(text, "string") | dict.fromkeys(numbers, float) | {"replication": int}
     rows = rows.reindex(columns=list(types)).astype(types)
     rows.sample(frac=1, random_state=0).to_parquet(folder / "replications.parquet", index=False)

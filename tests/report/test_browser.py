@@ -55,7 +55,8 @@ def browser():
 @pytest.fixture
 def page(browser, report, tmp_path):
     """The page by itself, as someone would get it in a mail."""
-    page, errors = browser.new_page(), []
+    page = browser.new_page()
+    errors = []
     page.set_default_timeout(180_000)
     page.on("pageerror", lambda error: errors.append(error))
     page.goto(shutil.copy(report / "report.html", tmp_path / "alone.html").as_uri())
@@ -128,8 +129,8 @@ def squeezed(text):
 def test_a_print_holds_every_table_and_column_with_repeated_headings(page):
     tables = page.eval_on_selector_all(
         "details:has(table)",
-        """folds => folds.map(fold => [fold.querySelector("summary"), fold.querySelector("thead"),
-            fold.querySelector("tbody").lastElementChild].map(part => part.textContent))""",
+        """all => all.map(box => [box.querySelector("summary"), box.querySelector("thead"),
+            box.querySelector("tbody").lastElementChild].map(part => part.textContent))""",
     )
     closed = page.locator("details:not([open])").count()
     assert len(tables) > 15 and closed > 8

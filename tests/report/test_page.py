@@ -1,3 +1,5 @@
+"""The page and its tables, on awkward names and degenerate results."""
+
 import html
 import re
 

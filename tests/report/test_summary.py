@@ -1,3 +1,5 @@
+"""The measures and their Monte Carlo SEs, against rsimsum, SciPy and simulation."""
+
 import csv
 from pathlib import Path
 
@@ -51,7 +53,8 @@ def test_measures_equal_those_of_rsimsum_whatever_else_failed(summary_of, failur
 def test_trimming_follows_scipy_with_unequal_counts(summary_of):
     rng = np.random.default_rng(0)
     cells = {f"r{n}": {"estimate": rng.standard_t(2, n), "se": 1.0} for n in (99, 100, 299, 504)}
-    raw, trimmed = summary_of(cells), summary_of(cells, trimmed=True)
+    raw = summary_of(cells)
+    trimmed = summary_of(cells, trimmed=True)
     assert list(trimmed["dropped"]) == [0, 2, 4, 10]
     for name, cell in cells.items():
         kept = stats.trimboth(cell["estimate"], 0.01)
@@ -68,8 +71,10 @@ def test_monte_carlo_errors_match_the_spread_across_studies(summary_of, trimmed)
     rng = np.random.default_rng(3)
     cells = {str(i): {"estimate": rng.normal(0.6, 0.2, 200), "se": 0.2} for i in range(400)}
     summary = summary_of(cells, trimmed, trim=0.1)
-    trimmed_too = ["bias", "median_bias"]
-    for name in trimmed_too if trimmed else [*trimmed_too, "variance", "rmse", "rejection"]:
+    names = ["bias", "median_bias"]
+    if not trimmed:
+        names += ["variance", "rmse", "rejection"]
+    for name in names:
         assert summary[f"{name}_mcse"].mean() == pytest.approx(summary[name].std(), rel=0.1), name
 
 
@@ -124,17 +129,15 @@ def test_coverage_power_and_length_come_from_the_stored_interval(summary_of):
 
 
 def test_unbounded_sets_and_two_rays(summary_of):
-    inf, nan = np.inf, np.nan
-    sets = [(0.2, nan, nan, 1), (0.6, nan, nan, 1), (-1, nan, nan, 1), (-inf, -1, 1, inf)]
-    sets.append((-inf, -1, 0.2, inf))
-    columns = dict(
-        zip(
-            ["ci_lower", "gap_lower", "gap_upper", "ci_upper"], zip(*sets, strict=True), strict=True
-        )
-    )
+    columns = {
+        "ci_lower": [0.2, 0.6, -1, -np.inf, -np.inf],
+        "gap_lower": [np.nan, np.nan, np.nan, -1, -1],
+        "gap_upper": [np.nan, np.nan, np.nan, 1, 0.2],
+        "ci_upper": [1, 1, 1, np.inf, np.inf],
+    }
     row = summary_of({"rays": {"estimate": [0.7] * 5} | columns}).loc["rays"]
     measures = ["coverage", "power", "unbounded", "length", "median_length"]
-    assert list(row[measures]) == [0.6, 0.8, 0.4, inf, 2]
+    assert list(row[measures]) == [0.6, 0.8, 0.4, np.inf, 2]
     assert np.isnan(row["length_mcse"])
 
 

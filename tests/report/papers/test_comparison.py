@@ -1,3 +1,5 @@
+"""Matching a study's cells with published rows, and the tests of their differences."""
+
 from dataclasses import replace
 from pathlib import Path
 
@@ -63,7 +65,7 @@ def test_a_parameter_that_the_paper_lacks_must_not_be_set(study):
     for scenario, matches in ((entry["scenario"], True), (entry["scenario"] + " later=1", False)):
         changed = analysis.results.study | {"scenarios": [later | {"scenario": scenario}]}
         results = replace(analysis.results, study=changed)
-        assert any(papers.rows("alanazi2022", results)) == matches
+        assert any(papers.published_rows("alanazi2022", results)) == matches
 
 
 def test_an_option_that_the_paper_lacks_must_not_be_changed(study):
@@ -84,8 +86,8 @@ def test_the_right_mean_with_the_wrong_spread_does_not_agree(study):
         .itertuples()
     )
     assert row.verdict == comparison.SD_DIFFERS
-    chance = stats.f.sf(errors.var(ddof=1) / 0.0452**2, 199, 503)
-    assert row.sd_z == pytest.approx(stats.norm.isf(chance))
+    p_value = stats.f.sf(errors.var(ddof=1) / 0.0452**2, 199, 503)
+    assert row.sd_z == pytest.approx(stats.norm.isf(p_value))
     assert stats.f.sf((1 + row.sd_detectable / 0.0452) ** 2, 199, 503) == pytest.approx(
         stats.norm.sf(3)
     )
@@ -135,13 +137,13 @@ def test_expansions_match_their_own_panel(study):
     assert list(rows.loc[rows["estimator"] == "o", "table"]) == [4, 4, 4]
 
 
-def test_dsl_plus_is_set_beside_the_published_dsl(study):
+def test_dsl_plus_is_compared_with_the_published_dsl(study):
     analysis = study(["dsl-plus"], 0.1 * NOISE, n=500, p=1000, treatment="binary")
-    rows = comparison.improvement(analysis.results, analysis.summary)
+    rows = comparison.compare_dsl_plus(analysis.results, analysis.summary)
     assert list(rows["published_bias"]) == [-0.077, -0.0805]
     assert set(rows["verdict"]) == {"less biased"}
     analysis = study(["dsl-plus"], 0.1 * NOISE - 0.058, n=500, p=1000, treatment="binary")
-    rows = comparison.improvement(analysis.results, analysis.summary)
+    rows = comparison.compare_dsl_plus(analysis.results, analysis.summary)
     assert rows["z"].between(-3, -2).all()
     assert set(rows["verdict"]) == {"within error"}
 
@@ -152,14 +154,16 @@ def test_the_counts_in_the_manual_follow_from_the_recorded_run():
     ours = pd.read_csv(docs / "alanazi2022-summary.csv").rename(columns={"estimator": "method"})
     ours = ours.set_index(keys).sort_index()
     theirs = pd.read_csv(Path(papers.__file__).with_name("transcribed") / "alanazi2022.csv")
-    found = []
+    statistics = []
     for row in theirs[theirs["fault"].isna() & theirs["sd"].notna()].to_dict("records"):
         cell = ours.loc[tuple(row[key] for key in keys)].copy()
         if row["trimmed"] and cell["replications"] >= 100:
             cell["sd"] *= stats.truncnorm.std(*stats.norm.ppf([0.01, 0.99]))
-        found.append(comparison.differences(row, cell))
-    found = pd.DataFrame(found)
-    means, sds = ((found[z].abs() <= comparison.BAND).sum() for z in ("z", "sd_z"))
+        statistics.append(comparison.differences(row, cell))
+    statistics = pd.DataFrame(statistics)
+    means, sds = ((statistics[z].abs() <= comparison.BAND).sum() for z in ("z", "sd_z"))
     text = " ".join((docs / "reproduction.md").read_text(encoding="utf-8").split())
-    assert f"Of the {len(found)} usable published rows, {means} means and {sds} SDs agree" in text
-    assert f"{found['tells_from_zero'].sum()} comparisons" in text
+    assert (
+        f"Of the {len(statistics)} usable published rows, {means} means and {sds} SDs agree" in text
+    )
+    assert f"{statistics['tells_from_zero'].sum()} comparisons" in text

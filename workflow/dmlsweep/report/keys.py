@@ -1,8 +1,11 @@
-"""Which estimates each estimator owes in each scenario, and the rows of those that it did not give.
+"""Which estimates each estimator should give in each scenario, and rows for those that it did not.
+
+A *run* is one estimator in one scenario. Each of its replications gives an estimate for one or more
+keys (`core.key.Key`), and a *cell* of the report is one key of one run.
 
 A replication that fails cannot say which estimands, arms and groups it would have given, so the
-store lists it under the planned keys. Here it comes to count against every key that the
-estimator has.
+store lists it under placeholder keys from the plan. Here it is counted against every key of its
+run. Otherwise an estimator could look better by failing on the hard draws.
 """
 
 from collections import defaultdict
@@ -11,79 +14,118 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dmlsweep.core.key import KEY_COLUMNS, LEVEL_COLUMNS, TARGET_COLUMNS, Key
+
+# These are lists because pandas takes a tuple for the name of one column.
 RUN = ["scenario", "estimator"]
-# What is estimated. No arm, or no group, is the empty text.
-TARGET = ["estimand", "arm", "group"]
-KEYS = [*RUN, "score", *TARGET]
-LEFT_OUT = "it gave no estimate of this, where another estimator did"
+TARGET = list(TARGET_COLUMNS)
+KEYS = [*RUN, *KEY_COLUMNS]
+# The report writes "no arm" and "no group" as empty text, since `groupby` drops missing values.
+_NO_LEVELS = dict.fromkeys(LEVEL_COLUMNS, "")
+DEFAULT_KEY = Key()._replace(**_NO_LEVELS)
+_OMITTED = "it gave no estimate of this, where another estimator did"
 
-Key = tuple[str, ...]
+
+def has_default_target(cell: Any) -> bool:
+    """Whether a cell estimates θ, for all rows and without arms."""
+    return tuple(getattr(cell, name) for name in TARGET_COLUMNS) == DEFAULT_KEY.target
 
 
-def arrange(planned: list[dict[str, Any]], rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A cell for each key of each of the `planned` runs, and the rows with their `cell`.
+def assign_cells(
+    runs: list[dict[str, Any]], rows: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the study's cells, and the completed rows with the index of each one's `cell`.
 
-    `rows["run"]` points into `planned`.
+    `runs` are the entries that study.json lists under "cells", and `rows["run"]` indexes them.
     """
-    succeeded = (rows["status"] == "ok").groupby([rows["run"], rows["replication"]])
-    any_ok = succeeded.transform("any")
-    named = (rows["arm"] != "") | (rows["group"] != "")
-    found = rows.groupby(["run", *KEYS[2:]], observed=True, sort=False).ngroup().to_numpy()
-    _, first = np.unique(found, return_index=True)
-    keys = list(rows[["run", *KEYS[2:]]].iloc[first].itertuples(index=False, name=None))
-    known = np.bincount(found, any_ok | named, len(keys)) > 0
-    owed = _owed(planned, [key for key, real in zip(keys, known, strict=True) if real])
-    place = {key: cell for cell, key in enumerate(owed)}
-    rows["cell"] = np.array([place.get(key, -1) for key in keys], int)[found]
-    cells = pd.DataFrame(owed, columns=["run", *KEYS[2:]])
-    cells = cells.join(pd.DataFrame(planned), on="run")
+    is_ok = rows["status"] == "ok"
+    any_ok = is_ok.groupby([rows["run"], rows["replication"]]).transform("any")
+    columns = ["run", *KEY_COLUMNS]
+    codes = rows.groupby(columns, observed=True, sort=False).ngroup().to_numpy()
+    _, first_rows = np.unique(codes, return_index=True)
+    distinct = rows[columns].iloc[first_rows].itertuples(index=False)
+    stored = [(run, Key(*key)) for run, *key in distinct]
+
+    # A key is no placeholder if it names an arm or a group, or comes from a fit with an estimate.
+    has_level = (rows[list(LEVEL_COLUMNS)] != "").any(axis=1)
+    is_real = np.bincount(codes, any_ok | has_level, len(stored)) > 0
+    expected = _expected_keys(runs, [stored[code] for code in np.flatnonzero(is_real)])
+
+    cell_index = {pair: cell for cell, pair in enumerate(expected)}
+    rows["cell"] = np.array([cell_index.get(pair, -1) for pair in stored], int)[codes]
+    cells = pd.DataFrame([(run, *key) for run, key in expected], columns=columns)
+    cells = cells.join(pd.DataFrame(runs), on="run")
     cells["contest"] = cells.groupby(["scenario", *TARGET], sort=False).ngroup()
-    return cells, _completed(cells, rows, any_ok)
+    return cells, _complete_rows(cells, rows, any_ok)
 
 
-def _owed(planned: list[dict[str, Any]], given: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-    """(run, score, estimand, arm, group) of every cell, in the study's order."""
-    by_run: dict[int, list[Key]] = defaultdict(list)
-    by_estimator: dict[str, dict[Key, None]] = defaultdict(dict)
-    parts: dict[Key, dict[Key, None]] = defaultdict(dict)
-    for run, score, estimand, *part in sorted(given):
-        by_run[run].append((score, estimand, *part))
-        by_estimator[planned[run]["estimator"]][score, estimand] = None
-        parts[planned[run]["scenario"], estimand][tuple(part)] = None
-    owed = []
-    for run, entry in enumerate(planned):
-        order = {tuple(pair): i for i, pair in enumerate(entry["keys"])}
-        # With no estimate here, it owes what it gives elsewhere, for its rivals' arms and groups.
-        keys = by_run[run] or [
-            (score, estimand, *part)
-            for score, estimand in by_estimator[entry["estimator"]] or order
-            for part in parts.get((entry["scenario"], estimand), [("", "")])
-        ]
-        owed += [(run, *key) for key in sorted(keys, key=lambda k: order.get(k[:2], len(order)))]
-    return owed
+def _expected_keys(
+    runs: list[dict[str, Any]], observed: list[tuple[int, Key]]
+) -> list[tuple[int, Key]]:
+    """List the run and key of every cell, in the study's order.
+
+    A run has the keys that were observed for it. If there are none, it has the scores and estimands
+    of its estimator in other scenarios, or else the planned ones, each with the arms and groups
+    that other estimators gave in this scenario.
+    """
+    keys_by_run: dict[int, list[Key]] = defaultdict(list)
+    # The inner dicts are sets that keep their order. A pair is a score and an estimand.
+    pairs_by_estimator: dict[str, dict[tuple[str, str], None]] = defaultdict(dict)
+    levels_by_estimand: dict[tuple[str, str], dict[tuple[str, ...], None]] = defaultdict(dict)
+    for index, key in sorted(observed):
+        run = runs[index]
+        levels = tuple(getattr(key, name) for name in LEVEL_COLUMNS)
+        keys_by_run[index].append(key)
+        pairs_by_estimator[run["estimator"]][key.score, key.estimand] = None
+        levels_by_estimand[run["scenario"], key.estimand][levels] = None
+
+    expected = []
+    for index, run in enumerate(runs):
+        planned_order = {(score, estimand): i for i, (score, estimand) in enumerate(run["keys"])}
+        keys = keys_by_run[index]
+        if not keys:
+            for score, estimand in pairs_by_estimator[run["estimator"]] or planned_order:
+                overall = DEFAULT_KEY._replace(score=score, estimand=estimand)
+                all_levels = levels_by_estimand[run["scenario"], estimand]
+                if not all_levels:
+                    keys.append(overall)
+                for levels in all_levels:
+                    keys.append(overall._replace(**dict(zip(LEVEL_COLUMNS, levels, strict=True))))
+        keys.sort(key=lambda key: planned_order.get((key.score, key.estimand), len(planned_order)))
+        expected += [(index, key) for key in keys]
+    return expected
 
 
-def _completed(cells: pd.DataFrame, rows: pd.DataFrame, any_ok: pd.Series) -> pd.DataFrame:
-    """`rows` without the stand-ins for unknown keys, and with a row for each estimate not given."""
-    placed = rows["cell"].to_numpy() >= 0
-    attempts = rows.groupby("run")["replication"].nunique().reindex(cells["run"], fill_value=0)
-    short = cells[np.bincount(rows["cell"][placed], minlength=len(cells)) < attempts.to_numpy()]
-    kept = rows if placed.all() else rows[placed]
-    if short.empty:
+def _complete_rows(cells: pd.DataFrame, rows: pd.DataFrame, any_ok: pd.Series) -> pd.DataFrame:
+    """Drop the rows of placeholder keys, and add a row for each estimate that is missing.
+
+    `any_ok` says, for each row, whether its replication gave an estimate for any key.
+    """
+    has_cell = rows["cell"].to_numpy() >= 0
+    kept = rows if has_cell.all() else rows[has_cell]
+    attempted = rows.groupby("run")["replication"].nunique().reindex(cells["run"], fill_value=0)
+    incomplete = cells[np.bincount(kept["cell"], minlength=len(cells)) < attempted.to_numpy()]
+    if incomplete.empty:
         return kept
-    attempt = rows[["run", "replication", "status", "error", "seconds"]].assign(any_ok=any_ok)
-    attempt = attempt[attempt["run"].isin(short["run"])].drop_duplicates(["run", "replication"])
-    owed = attempt.merge(short[["run", "contest"]].reset_index(names="cell"), on="run")
-    owed = owed[~_among(owed, kept[kept["cell"].isin(short.index)], "cell")]
-    ok = kept.loc[kept["status"] == "ok", ["cell", "replication"]].join(cells["contest"], on="cell")
-    # A group that a draw lacks is missing for everyone, and nobody's failure.
-    owed = owed[~owed["any_ok"] | _among(owed, ok[ok["contest"].isin(short["contest"])], "contest")]
-    left_out = owed.pop("any_ok")
-    owed["status"] = owed["status"].mask(left_out, "infeasible")
-    owed["error"] = owed["error"].astype(object).mask(left_out, LEFT_OUT)
-    return pd.concat([kept, owed.drop(columns="contest")], ignore_index=True)
+
+    fits = rows[["run", "replication", "status", "error", "seconds"]].assign(any_ok=any_ok)
+    fits = fits[fits["run"].isin(incomplete["run"])].drop_duplicates(["run", "replication"])
+    missing = fits.merge(incomplete[["run", "contest"]].reset_index(names="cell"), on="run")
+    missing = missing[~_occurs_in(missing, kept[kept["cell"].isin(incomplete.index)], "cell")]
+
+    # A group that a draw lacks is missing for every estimator, and counts against none.
+    estimates = kept.loc[kept["status"] == "ok", ["cell", "replication"]]
+    estimates = estimates.join(cells["contest"], on="cell")
+    estimates = estimates[estimates["contest"].isin(incomplete["contest"])]
+    missing = missing[~missing["any_ok"] | _occurs_in(missing, estimates, "contest")]
+
+    omitted = missing.pop("any_ok")
+    missing["status"] = missing["status"].mask(omitted, "infeasible")
+    missing["error"] = missing["error"].astype(object).mask(omitted, _OMITTED)
+    return pd.concat([kept, missing.drop(columns="contest")], ignore_index=True)
 
 
-def _among(these: pd.DataFrame, those: pd.DataFrame, column: str) -> np.ndarray:
-    here, there = (pd.MultiIndex.from_frame(f[[column, "replication"]]) for f in (these, those))
-    return here.isin(there)
+def _occurs_in(rows: pd.DataFrame, others: pd.DataFrame, column: str) -> np.ndarray:
+    """Whether, for each of `rows`, one of `others` has the same replication and `column`."""
+    columns = [column, "replication"]
+    return pd.MultiIndex.from_frame(rows[columns]).isin(pd.MultiIndex.from_frame(others[columns]))

@@ -1,7 +1,10 @@
-"""report.html: one page that needs no other file."""
+"""Writing report.html, and the files of its tables and figures.
+
+The page needs no other file: its style, script, images and downloads are all embedded in it, from
+the Jinja templates in template/.
+"""
 
 import gzip
-import re
 from base64 import b64encode
 from io import BytesIO
 from pathlib import Path
@@ -11,21 +14,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 from matplotlib.mathtext import math_to_image
 
-from dmlsweep.core.estimands import ESTIMANDS
+from dmlsweep.core.estimands import ESTIMANDS, THETA
 from dmlsweep.core.files import replacing
-from dmlsweep.report import advice, figures, files, scenarios, verdict
+from dmlsweep.report import figures, files, headline, scenarios, verdict
 from dmlsweep.report.analysis import Analysis
 from dmlsweep.report.figures import style
-from dmlsweep.report.tables import contents, latex
-from dmlsweep.report.tables.table import Table, TableEntry, as_csv
+from dmlsweep.report.spreadsheet import as_csv
+from dmlsweep.report.tables import contents, html_table, latex
 
-# A browser is slow to sort more. The CSV and LaTeX files hold every row.
-MOST_ROWS = 5000
 # The most estimators that the page describes one by one. A table has them all.
-MOST_DESCRIBED = 60
-# The characters that fit across a printed page, and the length from which an entry wraps anywhere.
-_PRINTED, _LONG = 165, 40
-SECTIONS = {
+_MOST_DESCRIBED = 60
+# The page's sections in order, by the name that tables and figures refer to.
+_SECTIONS = {
     "answer": "The answer",
     "study": "What was studied",
     "tables": "Measures",
@@ -37,20 +37,66 @@ SECTIONS = {
 }
 
 
-class Described(NamedTuple):
-    """An entry of `estimators:`, with the options that it sets and those that it varies."""
+class EstimatorDescription(NamedTuple):
+    """An entry of `estimators:`."""
 
+    # Any one of its cells, for the name, label and description.
     cell: Any
+    # The options that it sets to other than their defaults, as text.
     changed: str
+    # The values of each option that it varies.
     varied: dict[str, list[str]]
 
 
 def write(analysis: Analysis, folder: Path, stamp: str) -> None:
-    results, tables, texts = analysis.results, contents.tables(analysis), {}
+    """Write tables/, figures/ and the page, which carries `stamp` (see `files`)."""
+    results = analysis.results
+    tables = contents.all_tables(analysis)
+    table_files = {}
     for table in tables:
-        texts[f"{table.name}.csv"] = as_csv(table.data)
-        texts[f"{table.name}.tex"] = latex.render(table, results.partial).encode()
+        caption = latex.escape(f"{table.title}. {table.note} {results.partial}".strip())
+        source = latex.for_paper(table, caption, label=f"tab:{table.name}")
+        table_files[f"{table.name}.csv"] = as_csv(table.csv_frame)
+        table_files[f"{table.name}.tex"] = source.encode()
+
     drawn, omitted = figures.draw(analysis)
+    figure_files = {}
+    for figure in drawn:
+        figure_files[f"{figure.name}.png"] = figure.png
+        figure_files[f"{figure.name}.pdf"] = figure.pdf
+
+    sentences = headline.sentences_by_estimand(analysis.ranked, analysis.titles)
+    template = _environment().get_template("page.html")
+    page = template.render(
+        stamp=stamp,
+        study=results.study,
+        analysis=analysis,
+        headline=sentences,
+        only_theta=list(sentences) == [THETA.name],
+        caution=headline.caution(analysis.ranked),
+        verdict=verdict,
+        meanings={name: estimand.meaning for name, estimand in ESTIMANDS.items()},
+        designs=scenarios.describe_designs(results),
+        estimators=_describe_estimators(analysis),
+        statuses=results.rows["status"].value_counts(),
+        sections=_SECTIONS,
+        tables=tables,
+        table_files=table_files,
+        figures=drawn,
+        omitted=omitted,
+        most_rows=html_table.MOST_ROWS,
+        most_described=_MOST_DESCRIBED,
+    )
+    # The old page is removed first and the new one written last, so that an interrupted report
+    # never counts as current.
+    files.discard(folder)
+    files.publish(folder / "tables", table_files)
+    files.publish(folder / "figures", figure_files)
+    with replacing(folder / files.PAGE) as path:
+        path.write_text(page, encoding="utf-8")
+
+
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__, "template"),
         autoescape=True,
@@ -58,89 +104,49 @@ def write(analysis: Analysis, folder: Path, stamp: str) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"base64": _base64, "packed": _packed, "label": _label}
-    environment.filters |= {"body": _body, "print_scale": _print_scale}
-    page = environment.get_template("page.html").render(
-        stamp=stamp,
-        study=results.study,
-        analysis=analysis,
-        headline=advice.headline(analysis.ranked, analysis.titles),
-        caution=advice.caution(analysis.ranked),
-        verdict=verdict,
-        meanings={name: each.meaning for name, each in ESTIMANDS.items()},
-        designs=list(scenarios.designs(results)),
-        estimators=_described(analysis),
-        statuses=results.rows["status"].value_counts(),
-        sections=SECTIONS,
-        tables=tables,
-        texts=texts,
-        figures=drawn,
-        omitted=omitted,
-        most_rows=MOST_ROWS,
-        most_described=MOST_DESCRIBED,
-    )
-    # The page goes first and comes last, so that it never vouches for half a report.
-    files.discard(folder)
-    files.publish(folder / "tables", texts)
-    images = {f"{one.name}.{end}": getattr(one, end) for one in drawn for end in ("png", "pdf")}
-    files.publish(folder / "figures", images)
-    with replacing(folder / files.PAGE) as path:
-        path.write_text(page, encoding="utf-8")
+    environment.filters |= {
+        "base64": _base64,
+        "gzip_base64": _gzip_base64,
+        "label": _label_html,
+        "body": html_table.body,
+        "print_scale": html_table.print_scale,
+    }
+    return environment
 
 
-def _described(analysis: Analysis) -> list[Described]:
-    found: dict[str, Described] = {}
-    renamed = analysis.results.study.get("renamed", {})
+def _describe_estimators(analysis: Analysis) -> list[EstimatorDescription]:
+    entries: dict[str, EstimatorDescription] = {}
+    # A varied option gets another name where a design's parameter has the same one.
+    original_names = analysis.results.study.get("renamed", {})
     for cell in analysis.results.cells.drop_duplicates("estimator").itertuples():
-        varying = {renamed.get(name, name) for name in cell.varied}
-        changed = {name: v for name, v in cell.defaults_changed.items() if name not in varying}
-        entry = Described(cell, scenarios.describe(changed), {})
-        varied = found.setdefault(cell.family, entry).varied
+        if cell.family not in entries:
+            varying = {original_names.get(name, name) for name in cell.varied}
+            changed = {name: v for name, v in cell.defaults_changed.items() if name not in varying}
+            entries[cell.family] = EstimatorDescription(cell, scenarios.describe(changed), {})
         for name, value in cell.varied.items():
-            varied[name] = list(dict.fromkeys([*varied.get(name, []), scenarios.value_text(value)]))
-    return list(found.values())
+            texts = entries[cell.family].varied.setdefault(name, [])
+            text = scenarios.value_text(value)
+            if text not in texts:
+                texts.append(text)
+    return list(entries.values())
 
 
 def _base64(content: bytes) -> str:
     return b64encode(content).decode()
 
 
-def _packed(content: bytes) -> str:
-    return _base64(gzip.compress(content, 6, mtime=0))
+def _gzip_base64(content: bytes) -> str:
+    # Without a time stamp, the same tables give the same page.
+    return _base64(gzip.compress(content, compresslevel=6, mtime=0))
 
 
-def _label(label: str) -> Markup:
+def _label_html(label: str) -> Markup:
     """A label with mathematics becomes a picture, as the figures draw it."""
     text = style.display("", label)
     if not isinstance(text, style.Formula):
         return escape(label)
+    png = BytesIO()
     with style.applied():
-        math_to_image(text, png := BytesIO(), dpi=300, format="png")
+        math_to_image(text, png, dpi=300, format="png")
     image = Markup('<img class="label" alt="{}" srcset="data:image/png;base64,{} 2.4x">')
     return image.format(label, _base64(png.getvalue()))
-
-
-def _body(table: Table) -> Markup:
-    """Written here and not in the template, which is several times slower for a long table."""
-    return Markup("\n".join("<tr>" + "".join(map(_cell, row)) for row in table.rows[:MOST_ROWS]))
-
-
-def _cell(entry: TableEntry) -> str:
-    text, mcse, value = entry
-    if value is not None:
-        error = f" <small>({mcse})</small>" if mcse else ""
-        return f'<td data-v="{value:.5g}">{text}{error}'
-    if len(text) > _LONG:
-        return f'<td class="long">{escape(text if len(text) <= 1000 else text[:1000] + "…")}'
-    return f"<td>{escape(text)}"
-
-
-def _print_scale(table: Table) -> float:
-    """How far its type must shrink for the longest word of every column to fit across a page."""
-    needed = 0
-    for i, heading in enumerate(table.shown.values()):
-        texts = {row[i].text for row in table.rows[:MOST_ROWS]}
-        errors = {f"({row[i].mcse})" for row in table.rows[:MOST_ROWS]}
-        short = [text if len(text) <= _LONG else "x" * 20 for text in texts]
-        needed += 2 + max(map(len, re.split(r"\s+", " ".join([heading, *short, *errors]))))
-    return round(min(1, _PRINTED / needed), 2)

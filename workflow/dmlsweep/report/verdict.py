@@ -1,124 +1,167 @@
-"""Each estimator's standing among its rivals. They see the same draws, so are compared in pairs."""
+"""Each estimator's standing among those with the same scenario, estimand, arm and group.
 
-from typing import NamedTuple
+Such a set of cells is a `contest`. An estimator must first give valid and useful intervals, and
+only then is it ranked by its RMSE. A cell gets the first of these standings that applies:
+
+    ORACLE       It uses knowledge that no real analysis has, so it is never ranked.
+    UNJUDGED     It has no coverage to judge, or too few replications (`_can_be_judged`).
+    UNDERCOVERS  P(X ≤ c) < 0.025 for X ~ Binomial(T, level), where c of its T attempts gave an
+                 interval that covers. An attempt without an interval counts as a miss.
+    WIDE         It covers, but with needlessly long intervals (`_has_wide_intervals`).
+    BEST         It has the lowest MSE of the remaining cells (`_lowest_mse`).
+    TIED         Its MSE is within Monte Carlo error of the lowest (`_is_tied`).
+    BEHIND       Its MSE is higher than that.
+
+Nothing here is trimmed, and the tests are not corrected for their number. The thresholds are this
+package's conventions. R is a cell's number of estimates; `measures` defines the other symbols.
+"""
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtr, chdtri, stdtrit
+from scipy.special import bdtr, chdtri
 
 from dmlsweep.core.estimate import critical_value
 from dmlsweep.report.collected import CollectedTables
-from dmlsweep.report.keys import KEYS
 from dmlsweep.report.measures import Z95, lengths
+from dmlsweep.report.paired import PairedDifference, mse_difference
 
-# With fewer replications than this, an estimator is not ranked against ones that have as many.
-FEWEST = 20
-# Intervals are fair up to the first multiple of the length that their estimator's errors call for,
-# as exact t intervals are from two degrees of freedom. They are wide beyond the second multiple of
-# the shortest fair ones, or if none are fair.
-OVER_NEED, OVER_RIVAL = 2, 1.5
-BEST, TIED, BEHIND = "lowest RMSE", "within error", "higher RMSE"
-WIDE, UNDERCOVERS, UNJUDGED, LIMIT = "wide intervals", "loses coverage", "not judged", "oracle"
+ORACLE = "oracle"
+UNJUDGED = "not judged"
+UNDERCOVERS = "loses coverage"
+WIDE = "wide intervals"
+BEST = "lowest RMSE"
+TIED = "within error"
+BEHIND = "higher RMSE"
+# The standings of an estimator that keeps its coverage without wide intervals.
 SOUND = [BEST, TIED, BEHIND]
 
-
-class Difference(NamedTuple):
-    pairs: int = 0
-    mean: float = np.nan
-    mcse: float = np.nan
-
-    @property
-    def clearly_positive(self) -> bool:
-        return bool(self.mean > stdtrit(self.pairs - 1, 0.975) * self.mcse)
-
-
-def paired(results: CollectedTables, cell: int, other: int, power: int) -> Difference:
-    """The mean of (θ̂ − θ)^power in `cell` less that in `other`, on the draws that both have."""
-    first, second = results.draws(cell), results.draws(other)
-    _, here, there = np.intersect1d(
-        first.replication, second.replication, assume_unique=True, return_indices=True
-    )
-    if len(here) < 2:
-        return Difference(len(here))
-    gaps = first.deviation[here] ** power - second.deviation[there] ** power
-    return Difference(len(gaps), gaps.mean(), gaps.std(ddof=1) / np.sqrt(len(gaps)))
+# One-sided, so a valid estimator fails the test of coverage in up to one scenario in 40.
+_COVERAGE_TEST_SIZE = 0.025
+# A shorter run is too noisy to be ranked against runs of this length.
+_MIN_REPLICATIONS = 20
+# Intervals are fair up to this multiple of the length that their estimator's RMSE calls for.
+# It leaves room for exact t intervals with as few as two degrees of freedom.
+FAIR_LENGTH_RATIO = 2
+# Intervals are wide beyond this multiple of the shortest fair ones.
+WIDE_LENGTH_RATIO = 1.5
+# Lengths are capped at this quantile, so that a valid set may now and then be unbounded. A median
+# would let nearly half of them be as long as the estimator likes.
+_LENGTH_CAP_QUANTILE = 0.9
+# One wild estimate gives t ≈ 1 however large it is, so a tie also needs an RMSE within this
+# multiple of the lowest.
+_TIED_RMSE_RATIO = 2
 
 
 def standings(results: CollectedTables, summary: pd.DataFrame) -> pd.DataFrame:
-    """`summary` with each cell's standing in its contest, and its distance from the leader."""
-    covered = (summary["coverage"] * summary["intervals"]).round().fillna(0).astype(int)
-    # A replication that gives no interval has not covered the effect.
-    tried = summary["replications"] + summary["failed"] + summary["infeasible"]
-    keeps = bdtr(covered, tried, results.level) >= 0.025
-    rivals = summary["replications"].mask(summary["oracle"], 0)
-    needed = rivals.groupby(summary["contest"]).transform("max").clip(2, FEWEST)
-    judged = (summary["replications"] >= 2) & (tried >= needed) & summary["coverage"].notna()
-    wide = _wide(results, summary, judged & keeps & ~summary["oracle"])
+    """Return the untrimmed `summary` with these further columns.
+
+    standing                            one of those above
+    covered                             c / T, the coverage with failures counted as misses
+    pairs, excess_mse, excess_mse_mcse  the cell's MSE minus that of the BEST, as in `paired`
+    """
+    covering = (summary["coverage"] * summary["intervals"]).round().fillna(0).astype(int)
+    attempts = summary["replications"] + summary["failed"] + summary["infeasible"]
+    # `bdtr` is the binomial distribution function.
+    keeps_coverage = bdtr(covering, attempts, results.level) >= _COVERAGE_TEST_SIZE
+    judged = _can_be_judged(summary, attempts)
+    wide = _has_wide_intervals(results, summary, judged & keeps_coverage & ~summary["oracle"])
     standing = np.select(
-        [summary["oracle"], ~judged, ~keeps, wide], [LIMIT, UNJUDGED, UNDERCOVERS, WIDE], BEHIND
+        [summary["oracle"], ~judged, ~keeps_coverage, wide],
+        [ORACLE, UNJUDGED, UNDERCOVERS, WIDE],
+        default=BEHIND,
     ).astype(object)
-    gaps = [Difference()] * len(summary)
-    counts, mse = summary["replications"].to_numpy(), summary["mse"].to_numpy()
-    for cells in summary.groupby("contest").indices.values():
-        candidates = sorted(cells[standing[cells] == BEHIND], key=lambda cell: -counts[cell])
+
+    counts = summary["replications"].to_numpy()
+    mse = summary["mse"].to_numpy()
+    excess = [PairedDifference()] * len(summary)
+    for contest in summary.groupby("contest").indices.values():
         # An MSE that overflows is blank, and is never the lowest.
-        candidates = [cell for cell in candidates if np.isfinite(mse[cell])]
-        if not candidates:
+        cells = contest[np.isfinite(mse[contest])]
+        candidates = cells[standing[cells] == BEHIND]
+        if len(candidates) == 0:
             continue
-        # With equal counts this finds the lowest RMSE. With unequal ones, a short run has to
-        # win on the draws that it shares, and cannot win by having had easier ones.
-        leader = candidates[0]
-        for cell in candidates[1:]:
-            if paired(results, cell, leader, 2).mean < 0:
-                leader = cell
-        for cell in cells[(cells != leader) & np.isfinite(mse[cells])]:
-            gaps[cell] = paired(results, cell, leader, 2)
-            # One wild estimate gives t = 1 however large it is, but twice the RMSE is no tie.
-            wild = gaps[cell].pairs >= FEWEST and gaps[cell].mean > 3 * mse[leader]
-            if standing[cell] == BEHIND and not (gaps[cell].clearly_positive or wild):
+        best = _lowest_mse(results, candidates, counts)
+        standing[best] = BEST
+        for cell in cells[cells != best]:
+            excess[cell] = mse_difference(results, cell, best)
+            if standing[cell] == BEHIND and _is_tied(excess[cell], mse[best]):
                 standing[cell] = TIED
-        standing[leader] = BEST
-    pairs, gap, mcse = zip(*gaps, strict=True)
+
     return summary.assign(
         standing=standing,
-        covered=(covered / tried).where(summary["coverage"].notna()),
-        pairs=pairs,
-        excess_mse=gap,
-        excess_mse_mcse=mcse,
+        covered=(covering / attempts).where(summary["coverage"].notna()),
+        pairs=[difference.pairs for difference in excess],
+        excess_mse=[difference.mean for difference in excess],
+        excess_mse_mcse=[difference.mcse for difference in excess],
     )
 
 
-def _wide(results: CollectedTables, summary: pd.DataFrame, valid: pd.Series) -> pd.Series:
-    """Whether each cell's intervals are too long to be of use, beyond Monte Carlo error."""
+def _can_be_judged(summary: pd.DataFrame, attempts: pd.Series) -> pd.Series:
+    """Whether each cell has a coverage, R ≥ 2, and at least min(20, R*) attempts.
+
+    R* is the largest R in its contest, oracles aside. So a study that is short throughout still
+    gets verdicts.
+    """
+    counts = summary["replications"].mask(summary["oracle"], 0)
+    needed = counts.groupby(summary["contest"]).transform("max").clip(2, _MIN_REPLICATIONS)
+    return summary["coverage"].notna() & (summary["replications"] >= 2) & (attempts >= needed)
+
+
+def _has_wide_intervals(
+    results: CollectedTables, summary: pd.DataFrame, is_valid: pd.Series
+) -> pd.Series:
+    """Whether each cell's intervals are too long to be of use, beyond Monte Carlo error.
+
+    Let L be the mean of a cell's capped lengths, and m = 1.96 · SD(capped lengths) / √R its margin
+    of error. A normal interval at the study's level, with critical value q, needs the length
+
+        N = 2q · RMSE · √(R / χ²(R; 0.025)).
+
+    The root lifts the RMSE to its upper 97.5% confidence limit, for normal errors of mean zero;
+    χ²(R; 0.025) is the lower 2.5% quantile with R degrees of freedom. A cell is
+
+        fair  if it `is_valid` and L − m ≤ 2N;
+        wide  if L − m > 1.5 · min(L + m) over its contest's fair cells, or if there are none.
+    """
     usable = results.usable
-    each = lengths(usable).dropna()
-    cell = usable["cell"][each.index]
-    # The longest tenth are capped, so that an honest set may now and then be unbounded. A median
-    # would let nearly half of them be as long as the estimator likes.
-    cap = each.groupby(cell).quantile(0.9, interpolation="nearest")
-    capped = each.clip(upper=cell.map(cap)).groupby(cell)
+    set_lengths = lengths(usable).dropna()
+    cell = usable["cell"][set_lengths.index]
+    cap = set_lengths.groupby(cell).quantile(_LENGTH_CAP_QUANTILE, interpolation="nearest")
+    capped = set_lengths.clip(upper=cell.map(cap)).groupby(cell)
     length = capped.mean().mask(np.isinf(cap), np.inf).reindex(summary.index)
     margin = Z95 * capped.sem().reindex(summary.index).replace(np.inf, 0).fillna(0)
+
     count = summary["replications"]
-    largest_rmse = summary["rmse"] * np.sqrt(count / chdtri(count, 0.975))
-    need = 2 * critical_value(results.level) * largest_rmse
-    fair = valid & (length - margin <= OVER_NEED * need)
-    shortest = (length + margin).where(fair).groupby(summary["contest"]).transform("min")
-    return ~(length - margin <= OVER_RIVAL * shortest)
+    # `chdtri` inverts the upper tail.
+    rmse_upper_limit = summary["rmse"] * np.sqrt(count / chdtri(count, 0.975))
+    needed_length = 2 * critical_value(results.level) * rmse_upper_limit
+    is_fair = is_valid & (length - margin <= FAIR_LENGTH_RATIO * needed_length)
+    shortest_fair = (length + margin).where(is_fair).groupby(summary["contest"]).transform("min")
+    # Without a fair cell the minimum is NaN, and the comparison is false for all.
+    return ~(length - margin <= WIDE_LENGTH_RATIO * shortest_fair)
 
 
-def against_oracle(results: CollectedTables, summary: pd.DataFrame) -> pd.DataFrame:
-    """Each cell less `oracle-ols`, draw by draw. The noise that they share cancels."""
-    oracles = summary[summary["method"] == "oracle-ols"].drop_duplicates("contest")
-    contests, records = summary.groupby("contest").indices, []
-    for oracle, contest, rmse in oracles[["contest", "rmse"]].itertuples():
-        for cell in set(contests[contest]) - {oracle}:
-            bias, mse = (paired(results, cell, oracle, power) for power in (1, 2))
-            # Without a truth there is no RMSE, and the squares are not errors.
-            excess = mse[1:] if np.isfinite(rmse) else (np.nan, np.nan)
-            records.append((cell, *bias, *excess, rmse))
-    names = ["pairs", "difference", "difference_mcse", "excess_mse", "excess_mse_mcse", "limit"]
-    table = pd.DataFrame(records, columns=["cell", *names]).set_index("cell").sort_index()
-    table = summary[[*KEYS, "target", "series", "rmse"]].join(table, how="inner")
-    table["rmse_ratio"] = table["rmse"] / table.pop("limit")
-    return table[table["pairs"] >= 2].replace([np.inf, -np.inf], np.nan)
+def _lowest_mse(results: CollectedTables, candidates: np.ndarray, counts: np.ndarray) -> int:
+    """Return the candidate cell with the lowest MSE. `counts` has the R of every cell.
+
+    Starting from the longest run, each candidate challenges the best so far on the draws that both
+    have. With equal counts this simply finds the lowest MSE. With unequal ones, a short run cannot
+    win by having had easier draws.
+    """
+    best, *challengers = sorted(candidates, key=lambda cell: -counts[cell])
+    for cell in challengers:
+        if mse_difference(results, cell, best).mean < 0:
+            best = cell
+    return best
+
+
+def _is_tied(excess: PairedDifference, lowest_mse: float) -> bool:
+    """Whether a cell's MSE, which exceeds the lowest by `excess`, is within Monte Carlo error.
+
+    It is not if a paired t test rejects equality (two-sided, at 5%). Nor is it if, on 20 pairs or
+    more, excess > 3 · lowest MSE, which is over twice the RMSE.
+    """
+    if excess.is_significantly_positive:
+        return False
+    largest_excess = (_TIED_RMSE_RATIO**2 - 1) * lowest_mse
+    return not (excess.pairs >= _MIN_REPLICATIONS and excess.mean > largest_excess)

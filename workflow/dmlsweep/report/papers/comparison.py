@@ -1,4 +1,9 @@
-"""Our results beside the papers'."""
+"""Whether our results agree with the published ones, to within Monte Carlo error.
+
+The two simulations are independent, and each has an error, so every difference is expressed as a
+two-sample z statistic and counts from |z| > BAND. In the formulas, b is a bias, s an SD and R a
+number of replications. A prime marks the paper's: b′, s′ and R′.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,16 +14,23 @@ import pandas as pd
 from scipy.special import fdtr, fdtrc, fdtri, ndtr, ndtri
 
 from dmlsweep.report.collected import CollectedTables
-from dmlsweep.report.measures import summarise
+from dmlsweep.report.keys import has_default_target
+from dmlsweep.report.measures import summarise, with_mcses
 from dmlsweep.report.papers import settings
 
-AGREES, SD_DIFFERS, CLOSER = "agrees", "SD differs", "closer to the truth"
-DIFFERS, LEFT_OUT = "differs", "left out"
-# Every difference counts from this many of its Monte Carlo SEs.
+AGREES = "agrees"
+SD_DIFFERS = "SD differs"
+CLOSER = "closer to the truth"
+DIFFERS = "differs"
+LEFT_OUT = "left out"
+# Among the many rows of a reproduction, some would pass a limit of two by chance.
 BAND = 3
-PAPERS_TRIM, PAPERS_LEVEL = 0.01, 0.95
+# The share that Alanazi (2022) drops at each end, in the rows that are trimmed.
+_PUBLISHED_TRIM = 0.01
+# The level of the intervals behind the published rates of rejection.
+_PUBLISHED_LEVEL = 0.95
 # Under `settings: tuned`, these use learners that are not the papers'.
-_TUNED = {"dsl", "selected-dsl", "dml-lasso", "dml-xgboost"}
+_TUNABLE_METHODS = {"dsl", "selected-dsl", "dml-lasso", "dml-xgboost"}
 _COLUMNS = [
     *("paper", "table", "scenario", "method", "expand", "score", "trimmed", "estimator", "series"),
     *("published_replications", "replications"),
@@ -29,129 +41,191 @@ _COLUMNS = [
 ]
 
 
-def _cells(results: CollectedTables, summary: pd.DataFrame, scenario: str) -> list[Any]:
-    return list(summary.iloc[results.cells_of(scenario)].itertuples())
-
-
 def compare(results: CollectedTables, summary: pd.DataFrame) -> pd.DataFrame:
-    """One row per published row and matching cell; `reason` says why any is left out."""
-    found = [
-        (paper, *match) for paper in settings.PAPERS for match in settings.rows(paper.file, results)
-    ]
-    versions = {False: summary}
-    if any(row.get("trimmed") for _, row, _ in found):
-        versions[True] = _trimmed_as_published(results, {scenario for *_, scenario in found})
-    cells = {
-        (scenario, trimmed): _cells(results, versions[trimmed], scenario)
-        for scenario, trimmed in {(at, row.get("trimmed", False)) for _, row, at in found}
-    }
+    """Return a row for each published row and matching cell. `reason` says why any is left out."""
+    published = []
+    for paper in settings.PAPERS:
+        for row, scenario in settings.published_rows(paper.file, results):
+            published.append((paper, row, scenario))
+    trimmed_scenarios = {scenario for _, row, scenario in published if row.get("trimmed")}
+    trimmed_cells = _cells_trimmed_as_published(results, trimmed_scenarios)
+    scenarios = {scenario for _, _, scenario in published}
+    untrimmed_cells = {name: _scenario_cells(results, summary, name) for name in scenarios}
+
     records = []
-    for paper, row, scenario in found:
-        trimmed = row.get("trimmed", False)
-        theirs = {"paper": paper.name, "table": row["table"], "scenario": scenario}
-        theirs |= {"method": row["method"], "expand": row.get("expand", "none")}
-        theirs |= {"score": row.get("score"), "trimmed": trimmed, "series": row["method"]}
-        theirs |= {
-            f"published_{name}": row.get(name, np.nan)
-            for name in ("replications", "bias", "sd", "rejection")
-        }
-        matching, reason = settings.matches(paper, row, cells[scenario, trimmed])
-        if reason := settings.FAULTS.get(row.get("fault", ""), reason):
-            records.append(theirs | {"verdict": LEFT_OUT, "reason": reason})
+    for paper, row, scenario in published:
+        cells = trimmed_cells[scenario] if row.get("trimmed") else untrimmed_cells[scenario]
+        matching, reason = settings.matching_cells(paper, row, cells)
+        reason = settings.FAULTS.get(row.get("fault", ""), reason)
+        record = _published_record(paper, row, scenario)
+        if reason:
+            records.append(record | {"verdict": LEFT_OUT, "reason": reason})
         else:
-            records.extend(theirs | _beside(row, cell, results.level) for cell in matching)
+            records += [record | _compare_cell(row, cell, results.level) for cell in matching]
     return pd.DataFrame(records, columns=_COLUMNS)
 
 
-def _trimmed_as_published(results: CollectedTables, scenarios: set[str]) -> pd.DataFrame:
+def _scenario_cells(results: CollectedTables, summary: pd.DataFrame, scenario: str) -> list[Any]:
+    return list(summary.iloc[results.cells_of(scenario)].itertuples())
+
+
+def _cells_trimmed_as_published(
+    results: CollectedTables, scenarios: set[str]
+) -> dict[str, list[Any]]:
+    """Summarise these scenarios' cells with the paper's trimming, whatever the study's is."""
+    if not scenarios:
+        return {}
     cells = np.concatenate([results.cells_of(scenario) for scenario in scenarios])
-    rows = results.rows[results.rows["cell"].isin(cells)]
-    return summarise(replace(results, study=results.study | {"trim": PAPERS_TRIM}, rows=rows), True)
+    subset = replace(
+        results,
+        study=results.study | {"trim": _PUBLISHED_TRIM},
+        rows=results.rows[results.rows["cell"].isin(cells)],
+    )
+    summary = summarise(subset, trimmed=True)
+    return {scenario: _scenario_cells(results, summary, scenario) for scenario in scenarios}
 
 
-def differences(row: Mapping[str, Any], ours: Any) -> dict[str, Any]:
-    """How far our bias and SD lie from a published row's, and how far they would have to."""
-    count, sd = row["replications"], row.get("sd", np.nan)
-    bias_error = np.hypot(row.get("sd", ours.sd) / np.sqrt(count), ours.bias_mcse)
-    # An F test, as a z. A short run whose SD is low by chance also understates that SD's error.
-    freedom, ratio = (ours.replications - 1, count - 1), (ours.sd / sd) ** 2
-    below, above = fdtr(*freedom, ratio), fdtrc(*freedom, ratio)
-    limits = np.sqrt(fdtri(*freedom, ndtr([-BAND, BAND])))
-    return {
-        "z": _z(ours.bias - row["bias"], bias_error),
-        "bias_detectable": BAND * bias_error,
-        # If not, any unbiased estimator would have agreed as well.
-        "tells_from_zero": bool(abs(row["bias"]) > BAND * bias_error),
-        "sd_z": np.sign(above - below) * ndtri(np.maximum(np.minimum(below, above), 1e-300)),
-        "sd_detectable": sd * np.abs(limits - 1).max(),
+def _published_record(
+    paper: settings.Paper, row: Mapping[str, Any], scenario: str
+) -> dict[str, Any]:
+    record = {
+        "paper": paper.name,
+        "table": row["table"],
+        "scenario": scenario,
+        "method": row["method"],
+        "expand": row.get("expand", "none"),
+        "score": row.get("score"),
+        "trimmed": row.get("trimmed", False),
+        "series": row["method"],
     }
+    for name in ("replications", "bias", "sd", "rejection"):
+        record[f"published_{name}"] = row.get(name, np.nan)
+    return record
 
 
-def _z(gap: float, error: float) -> float:
-    return float(np.divide(gap, error)) if gap else 0.0
-
-
-def _beside(row: Mapping[str, Any], cell: Any, level: float) -> dict[str, Any]:
+def _compare_cell(row: Mapping[str, Any], cell: Any, level: float) -> dict[str, Any]:
+    """Return our side of a comparison with a published row, with its statistics and verdict."""
     ours = {name: getattr(cell, name) for name in ("estimator", "score", "series", "replications")}
     if cell.replications < 2:
         return ours | {"verdict": LEFT_OUT, "reason": "the study has fewer than two estimates"}
     if not np.isfinite(cell.bias + cell.bias_mcse + cell.sd):
         return ours | {"verdict": LEFT_OUT, "reason": "an estimate of ours is too large to square"}
-    # At another level, our intervals are not meant to miss as often as theirs.
-    measures = ["bias", "sd", *["rejection"] * (level == PAPERS_LEVEL)]
-    ours |= {name + end: getattr(cell, name + end) for name in measures for end in ("", "_mcse")}
+    ours |= {name: getattr(cell, name) for name in with_mcses("bias", "sd")}
     ours |= differences(row, cell)
-    if "rejection" in row and "rejection" in ours and cell.intervals:
-        theirs, count = row["rejection"], row["replications"]
-        # Pooled, so that a rate of exactly 0 or 1 on one side does not make the error vanish.
-        rate = (theirs * count + cell.rejection * cell.intervals) / (count + cell.intervals)
-        error = np.sqrt(rate * (1 - rate) * (1 / count + 1 / cell.intervals))
-        ours["rejection_z"] = _z(cell.rejection - theirs, error)
-    tuned = cell.method in _TUNED and cell.options.get("settings") == "tuned"
+    # At another level, our intervals are not meant to miss as often as theirs.
+    if level == _PUBLISHED_LEVEL:
+        ours |= {name: getattr(cell, name) for name in with_mcses("rejection")}
+        if "rejection" in row and cell.intervals:
+            ours["rejection_z"] = _rejection_z(row, cell)
+
+    tuned = cell.method in _TUNABLE_METHODS and cell.options.get("settings") == "tuned"
     closer = abs(cell.bias) < abs(row["bias"])
     if abs(ours["z"]) > BAND:
         verdict = CLOSER if tuned and closer else DIFFERS
+    elif abs(ours["sd_z"]) > BAND:
+        verdict = SD_DIFFERS
     else:
-        verdict = SD_DIFFERS if abs(ours["sd_z"]) > BAND else AGREES
+        verdict = AGREES
     return ours | {"tuned": tuned, "closer": closer, "verdict": verdict}
 
 
-def improvement(results: CollectedTables, summary: pd.DataFrame) -> pd.DataFrame:
-    """The bias of `dsl-plus`, never trimmed, beside the published bias of `dsl`."""
+def differences(row: Mapping[str, Any], ours: Any) -> dict[str, Any]:
+    """Test our bias and SD against a published row's.
+
+        z                (b − b′) / SE, where SE = √(MCSE(b)² + s′² / R′)
+        bias_detectable  BAND · SE, the difference at which |z| reaches BAND
+        tells_from_zero  whether |b′| exceeds that; if not, any unbiased estimator would agree
+        sd_z             Φ⁻¹(F(s² / s′²)), where F is the distribution function of F(R − 1, R′ − 1)
+        sd_detectable    the larger of the two differences |s − s′| at which |sd_z| reaches BAND
+
+    Where the paper gives no s′, s stands in for it in SE. The SDs are compared by an F test, which
+    assumes normal estimates, because a short run whose SD is low by chance also understates the
+    MCSE of that SD.
+    """
+    their_count = row["replications"]
+    their_sd = row.get("sd", np.nan)
+    bias_se = np.hypot(row.get("sd", ours.sd) / np.sqrt(their_count), ours.bias_mcse)
+
+    degrees_of_freedom = (ours.replications - 1, their_count - 1)
+    variance_ratio = (ours.sd / their_sd) ** 2
+    lower_tail = fdtr(*degrees_of_freedom, variance_ratio)
+    upper_tail = fdtrc(*degrees_of_freedom, variance_ratio)
+    # The smaller tail keeps its digits, and the floor keeps z finite.
+    smaller_tail = np.maximum(np.minimum(lower_tail, upper_tail), 1e-300)
+    critical_sd_ratios = np.sqrt(fdtri(*degrees_of_freedom, ndtr([-BAND, BAND])))
+    return {
+        "z": _z_statistic(ours.bias - row["bias"], bias_se),
+        "bias_detectable": BAND * bias_se,
+        "tells_from_zero": bool(abs(row["bias"]) > BAND * bias_se),
+        "sd_z": np.sign(upper_tail - lower_tail) * ndtri(smaller_tail),
+        "sd_detectable": their_sd * np.abs(critical_sd_ratios - 1).max(),
+    }
+
+
+def _rejection_z(row: Mapping[str, Any], cell: Any) -> float:
+    """Return (p − p′) / √(p̄ (1 − p̄) (1 / R + 1 / R′)), for the two rates of non-coverage.
+
+    p̄ pools them, so that a rate of exactly 0 or 1 on one side does not make the error vanish.
+    """
+    their_count = row["replications"]
+    misses = row["rejection"] * their_count + cell.rejection * cell.intervals
+    pooled = misses / (their_count + cell.intervals)
+    se = np.sqrt(pooled * (1 - pooled) * (1 / their_count + 1 / cell.intervals))
+    return _z_statistic(cell.rejection - row["rejection"], se)
+
+
+def _z_statistic(difference: float, se: float) -> float:
+    """No difference gives 0, even if the SE is zero too."""
+    return float(np.divide(difference, se)) if difference else 0.0
+
+
+def compare_dsl_plus(results: CollectedTables, summary: pd.DataFrame) -> pd.DataFrame:
+    """Compare the bias of `dsl-plus`, never trimmed, with the published bias of `dsl`.
+
+    Here z = (|b| − |b′|) / SE, with the SE of `differences`.
+    """
+    ours = ("scenario", "estimator", "series", "replications", "bias", "bias_mcse", "sd")
+    theirs = ("table", "score", "trimmed", "bias", "sd")
     records = []
-    for row, scenario in settings.rows(settings.ALANAZI.file, results):
+    for row, scenario in settings.published_rows(settings.ALANAZI.file, results):
         if row["method"] != "dsl" or "fault" in row:
             continue
-        for cell in _cells(results, summary, scenario):
-            same_target = (cell.estimand, cell.arm, cell.group) == ("theta", "", "")
-            if cell.method != "dsl-plus" or not same_target or np.isnan(cell.bias_mcse):
+        for cell in _scenario_cells(results, summary, scenario):
+            if cell.method != "dsl-plus" or not has_default_target(cell):
+                continue
+            if np.isnan(cell.bias_mcse):
                 continue
             detectable = differences(row, cell)["bias_detectable"]
-            gap = abs(cell.bias) - abs(row["bias"])
-            direction = "less biased" if gap < 0 else "more biased"
-            kept = ("scenario", "estimator", "series", "replications", "bias", "bias_mcse", "sd")
-            records.append(
-                {name: getattr(cell, name) for name in kept}
-                | {f"published_{n}": row[n] for n in ("table", "score", "trimmed", "bias", "sd")}
-                | {"z": BAND * gap / detectable, "bias_detectable": detectable}
-                | {"verdict": direction if abs(gap) > detectable else "within error"}
-            )
+            difference = abs(cell.bias) - abs(row["bias"])
+            if difference < -detectable:
+                verdict = "less biased"
+            elif difference > detectable:
+                verdict = "more biased"
+            else:
+                verdict = "within error"
+            record = {name: getattr(cell, name) for name in ours}
+            record |= {f"published_{name}": row[name] for name in theirs}
+            record["z"] = BAND * difference / detectable
+            record["bias_detectable"] = detectable
+            record["verdict"] = verdict
+            records.append(record)
     return pd.DataFrame(records)
 
 
-def weights(results: CollectedTables, summary: pd.DataFrame) -> pd.DataFrame:
-    """The mean stacking weights of `dsl` beside the dissertation's."""
+def compare_weights(results: CollectedTables, summary: pd.DataFrame) -> pd.DataFrame:
+    """List the mean stacking weights of `dsl` with those of Alanazi (2022)."""
     if results.weights.empty:
         return pd.DataFrame()
     names = ["scenario", "estimator", "nuisance", "learner"]
     ours = results.weights.set_index(names)["weight"].to_dict()
     records = []
-    for row, scenario in settings.rows("alanazi2022_weights", results):
-        cells = _cells(results, summary, scenario)
-        for cell in settings.matches(settings.ALANAZI, row | {"method": "dsl"}, cells)[0]:
+    for row, scenario in settings.published_rows("alanazi2022_weights", results):
+        reason = settings.FAULTS.get(row.get("fault", ""), "")
+        cells = _scenario_cells(results, summary, scenario)
+        matching, _ = settings.matching_cells(settings.ALANAZI, row | {"method": "dsl"}, cells)
+        for cell in matching:
             for learner in settings.SUPER_LEARNER:
                 key = (scenario, cell.estimator, row["nuisance"], learner)
                 if key in ours:
-                    reason = settings.FAULTS.get(row.get("fault", ""), "")
                     records.append((*key, row["table"], row[learner], ours[key], reason))
     return pd.DataFrame(records, columns=[*names, "table", "published_weight", "weight", "reason"])

@@ -1,1 +1,6 @@
-"""The report's tables, for the page and for LaTeX."""
+"""The report's tables.
+
+`table.Table` holds one, whatever it will be written as, and `rounding` chooses its digits.
+`contents` lists a report's tables of results, `records` those on how the study ran, and `compact`
+builds the one that `dmlsweep.report.table` returns. `html_table` and `latex` write any of them.
+"""

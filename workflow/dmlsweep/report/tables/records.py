@@ -9,143 +9,190 @@ from dmlsweep.report.analysis import Analysis
 from dmlsweep.report.collected import CollectedTables
 from dmlsweep.report.keys import KEYS
 from dmlsweep.report.scenarios import describe
-from dmlsweep.report.tables.table import CELL, Table, of_cells
+from dmlsweep.report.tables.table import CELL_HEADINGS, Table, cell_table
+
+# The columns that identify one stack of learners.
+_STACK_HEADINGS = {"scenario": "Scenario", "estimator": "Estimator", "nuisance": "Nuisance"}
 
 
-def _weights(analysis: Analysis) -> Iterator[Table]:
-    weights = analysis.results.weights
+def record_tables(analysis: Analysis) -> list[Table]:
+    return [
+        *_learner_tables(analysis.results.weights),
+        _failures_table(analysis.results),
+        _trimmed_values_table(analysis),
+        _time_table(analysis),
+        *_study_tables(analysis),
+    ]
+
+
+def _learner_tables(weights: pd.DataFrame) -> list[Table]:
+    """Both tables have a row for each stack, and a column for each learner."""
     if weights.empty:
-        return
-    keys = ["scenario", "estimator", "nuisance"]
+        return []
+    keys = list(_STACK_HEADINGS)
     # A lone learner always has weight 1.
     weights = weights[weights.groupby(keys)["learner"].transform("size") > 1]
-    order = weights.groupby(keys, sort=False)["fits"].max()
+    fits = weights.groupby(keys, sort=False)["fits"].max()
     learners = list(dict.fromkeys(weights["learner"]))
-    headings = {"scenario": "Scenario", "estimator": "Estimator", "nuisance": "Nuisance"}
-    for name, column, title, note in (
-        ("weights", "weight", "Learner weights", "The mean weight of each learner in the stack."),
-        (
-            "best-learners",
-            "best_count",
-            "Best learners",
-            "The fits in which each learner was best.",
-        ),
-    ):
+
+    def by_learner(column: str, name: str, title: str, note: str) -> Table:
         wide = weights.pivot(index=keys, columns="learner", values=column)
-        wide = wide.reindex(index=order.index, columns=learners).add_suffix(f"_{column}")
-        yield Table(
-            name,
-            "weights",
-            title,
-            note,
-            wide.assign(fits=order).reset_index(),
-            headings | dict(zip(wide.columns, learners, strict=True)) | {"fits": "Fits"},
+        wide = wide.reindex(index=fits.index, columns=learners).add_suffix(f"_{column}")
+        learner_headings = dict(zip(wide.columns, learners, strict=True))
+        return Table(
+            name=name,
+            section="weights",
+            title=title,
+            note=note,
+            frame=wide.assign(fits=fits).reset_index(),
+            headings={**_STACK_HEADINGS, **learner_headings, "fits": "Fits"},
         )
 
+    return [
+        by_learner(
+            "weight",
+            name="weights",
+            title="Learner weights",
+            note="The mean weight of each learner in the stack.",
+        ),
+        by_learner(
+            "best_count",
+            name="best-learners",
+            title="Best learners",
+            note="The fits in which each learner was best.",
+        ),
+    ]
 
-def _failures(analysis: Analysis) -> Iterator[Table]:
-    results = analysis.results
+
+def _failures_table(results: CollectedTables) -> Table:
     rows = results.rows
     unfinished = rows[rows["status"] != "ok"]
     message = unfinished["error"].astype(object).fillna("no finite estimate")
     parts = [unfinished.assign(kind=unfinished["status"].astype(str), message=message)]
     for kind, column in (("learner", "learner_failures"), ("warning", "warnings")):
-        noted = rows[rows[column].notna()]
-        parts.append(noted.assign(kind=kind, message=noted[column].astype(object)))
-    both = pd.concat(parts).astype({"message": str})
-    # Messages often hold a number that differs each time, so one stands for the rest.
-    grouped = both.sort_values("replication").groupby(["cell", "kind"])
-    failures = grouped.agg(
+        affected = rows[rows[column].notna()]
+        parts.append(affected.assign(kind=kind, message=affected[column].astype(object)))
+    events = pd.concat(parts).astype({"message": str}).sort_values("replication")
+    # Messages often hold a number that differs each time, so the first stands for all.
+    failures = events.groupby(["cell", "kind"]).agg(
         count=("replication", "size"),
         first=("replication", "first"),
         message=("message", "first"),
         messages=("message", "nunique"),
     )
-    yield of_cells(
-        "failures",
-        "failures",
-        "Failures and warnings",
-        "Failed and infeasible replications give no estimate. Where only a learner failed, it got "
-        "weight 0 and the estimate counts, as it does after a warning. replications.parquet has "
-        "every message.",
-        _with_keys(results, failures),
-        CELL
-        | {"kind": "Kind", "count": "Count", "first": "First replication"}
-        | {"message": "Its message", "messages": "Distinct messages"},
+    return cell_table(
+        name="failures",
+        section="failures",
+        title="Failures and warnings",
+        note="Failed and infeasible replications give no estimate. Where only a learner failed, "
+        "it got weight 0 and the estimate counts, as it does after a warning. "
+        "replications.parquet has every message.",
+        cells=_with_keys(results, failures),
+        headings={
+            **CELL_HEADINGS,
+            "kind": "Kind",
+            "count": "Count",
+            "first": "First replication",
+            "message": "Its message",
+            "messages": "Distinct messages",
+        },
     )
-    dropped = results.usable[results.usable["dropped"]].groupby("cell")["estimate"]
+
+
+def _trimmed_values_table(analysis: Analysis) -> Table:
+    usable = analysis.results.usable
+    dropped = usable[usable["dropped"]].groupby("cell")["estimate"]
     extremes = dropped.agg(count="size", lowest="min", highest="max")
     extremes = extremes.assign(sd=analysis.summary["sd"], trimmed_sd=analysis.trimmed["sd"])
-    yield of_cells(
-        "trimmed-values",
-        "failures",
-        "Trimmed values",
-        analysis.trimming,
-        _with_keys(results, extremes.dropna(subset="count")),
-        CELL
-        | {"count": "Dropped", "lowest": "Lowest estimate", "highest": "Highest estimate"}
-        | {"sd": "SD before", "trimmed_sd": "SD after"},
+    return cell_table(
+        name="trimmed-values",
+        section="failures",
+        title="Trimmed values",
+        note=analysis.trimming_note,
+        cells=_with_keys(analysis.results, extremes.dropna(subset="count")),
+        headings={
+            **CELL_HEADINGS,
+            "count": "Dropped",
+            "lowest": "Lowest estimate",
+            "highest": "Highest estimate",
+            "sd": "SD before",
+            "trimmed_sd": "SD after",
+        },
     )
 
 
 def _with_keys(results: CollectedTables, by_cell: pd.DataFrame) -> pd.DataFrame:
+    """Add the columns that name a cell to a frame whose index holds `cell`."""
     return by_cell.reset_index().join(results.cells[[*KEYS, "target", "series"]], on="cell")
 
 
-def _time(analysis: Analysis) -> Iterator[Table]:
-    # One fit gives all of an estimator's keys.
-    fits = analysis.results.rows.drop_duplicates(["run", "replication"]).groupby("run")["seconds"]
-    spent = fits.agg(fits="size", total="sum", seconds="median").dropna()
-    cells = spent.join(analysis.summary.groupby("run")["estimator"].first())
-    table = cells.groupby("estimator", sort=False).agg(
+def _time_table(analysis: Analysis) -> Table:
+    # One fit gives all of a run's keys, so its time counts once.
+    fits = analysis.results.rows.drop_duplicates(["run", "replication"])
+    runs = fits.groupby("run")["seconds"].agg(fits="size", total="sum", median="median").dropna()
+    runs = runs.join(analysis.summary.groupby("run")["estimator"].first())
+    times = runs.groupby("estimator", sort=False).agg(
         fits=("fits", "sum"),
-        fastest=("seconds", "min"),
-        slowest=("seconds", "max"),
+        fastest=("median", "min"),
+        slowest=("median", "max"),
         total=("total", "sum"),
     )
-    yield Table(
-        "time",
-        "time",
-        "CPU seconds per estimator",
-        "The fastest and slowest are a scenario's median for one fit. summary.csv has the rest.",
-        table.assign(share=100 * table["total"] / table["total"].sum()).reset_index(),
-        {"estimator": "Estimator", "fits": "Fits", "fastest": "Fastest", "slowest": "Slowest"}
-        | {"total": "Total", "share": "Share (%)"},
+    return Table(
+        name="time",
+        section="time",
+        title="CPU seconds per estimator",
+        note="The fastest and slowest are a scenario's median for one fit. summary.csv has the "
+        "rest.",
+        frame=times.assign(share=100 * times["total"] / times["total"].sum()).reset_index(),
+        headings={
+            "estimator": "Estimator",
+            "fits": "Fits",
+            "fastest": "Fastest",
+            "slowest": "Slowest",
+            "total": "Total",
+            "share": "Share (%)",
+        },
     )
 
 
-def _study(analysis: Analysis) -> Iterator[Table]:
+def _study_tables(analysis: Analysis) -> Iterator[Table]:
     study = analysis.results.study
     planned = analysis.summary.groupby("scenario")["planned"].max()
     scenarios = pd.DataFrame(study["scenarios"]).join(planned, on="scenario")
     yield Table(
-        "scenarios",
-        "study",
-        "Scenarios",
-        "With every default filled in.",
-        scenarios.assign(parameters=scenarios["parameters"].map(describe)),
-        {"scenario": "Scenario", "design": "Design", "parameters": "Parameters"}
-        | {"planned": "Planned replications"},
+        name="scenarios",
+        section="study",
+        title="Scenarios",
+        note="With every default filled in.",
+        frame=scenarios.assign(parameters=scenarios["parameters"].map(describe)),
+        headings={
+            "scenario": "Scenario",
+            "design": "Design",
+            "parameters": "Parameters",
+            "planned": "Planned replications",
+        },
     )
     cells = analysis.results.cells.drop_duplicates("estimator")
-    options = cells["options"].map(lambda given: json.dumps(given, ensure_ascii=False))
+    as_json = cells["options"].map(lambda options: json.dumps(options, ensure_ascii=False))
     yield Table(
-        "methods",
-        "study",
-        "Estimators",
-        "With every default filled in.",
-        cells[["estimator", "method", "description", "oracle"]].assign(options=options),
-        {"estimator": "Estimator", "method": "Method", "oracle": "Oracle", "options": "Options"},
+        name="methods",
+        section="study",
+        title="Estimators",
+        note="With every default filled in.",
+        frame=cells[["estimator", "method", "description", "oracle"]].assign(options=as_json),
+        headings={
+            "estimator": "Estimator",
+            "method": "Method",
+            "oracle": "Oracle",
+            "options": "Options",
+        },
     )
-    versions = [(package, ", ".join(found)) for package, found in study["versions"].items()]
+    packages = [(package, ", ".join(versions)) for package, versions in study["versions"].items()]
     yield Table(
-        "versions",
-        "study",
-        "Versions",
-        "As recorded in the result files.",
-        pd.DataFrame(versions, columns=["package", "versions"]),
-        {"package": "Package", "versions": "Versions"},
+        name="versions",
+        section="study",
+        title="Versions",
+        note="As recorded in the result files.",
+        frame=pd.DataFrame(packages, columns=["package", "versions"]),
+        headings={"package": "Package", "versions": "Versions"},
     )
-
-
-MAKERS = (_weights, _failures, _time, _study)

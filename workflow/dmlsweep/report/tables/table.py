@@ -1,56 +1,58 @@
-"""A table of the report, and how its entries are shown."""
+"""A table of the report: its data, and the text of each entry, for the page and LaTeX alike."""
 
-import re
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dmlsweep.report.collected import EXTRA
 from dmlsweep.report.keys import KEYS
-from dmlsweep.report.measures import HEADINGS, RATES, mcse_of
+from dmlsweep.report.measures import mcse_of, with_mcses
+from dmlsweep.report.tables.rounding import choose_decimals, format_number, without_rounding_error
 
-_SHARES = (*RATES, *(HEADINGS[name] for name in RATES), "weight")
-_DECIMALS = {"z": 1, "sd_z": 1, "rejection_z": 1, "model_se_error": 1, "rmse_ratio": 2, "share": 1}
-# The columns that say what a row is about.
-CELL = {"scenario": "Scenario", "target": "Estimand", "series": "Estimator"}
-_NAMING = (*CELL, "estimator", "measure")
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+# The columns that say which cell a row is about.
+CELL_HEADINGS = {"scenario": "Scenario", "target": "Estimand", "series": "Estimator"}
+MCSE_NOTE = "Monte Carlo SEs are in parentheses."
+_NAMING_COLUMNS = (*CELL_HEADINGS, "estimator", "measure")
 
 
 class TableEntry(NamedTuple):
-    """`value` is the number to sort by, and None for text."""
-
     text: str
     mcse: str = ""
+    # The number to sort by, or None for text.
     value: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Table:
-    """The CSV file holds all of `frame`. The page and LaTeX show the columns with `headings`."""
+    """The CSV file holds all of `frame`. The page and LaTeX show the columns with `headings`.
 
+    A number is shown with its Monte Carlo SE, if `frame` has that column too (`mcse_of`).
+    """
+
+    # The name of its files, and that of the page's section that holds it.
     name: str
     section: str
     title: str
     note: str
     frame: pd.DataFrame
     headings: dict[str, str]
-    # What is shown for each scenario, and in LaTeX for each series.
+    # What is shown in place of a scenario's name, and in LaTeX in place of a series' name.
     titles: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
-    # The column that says what a row's numbers measure, where the other columns do not.
-    units: str | None = None
-    mcse: bool = True
-    # Whether its LaTeX is that of `dmlsweep.report.table`.
+    # Where the rows hold different measures, the column that names them. Digits are then chosen
+    # for each measure, and not for each column.
+    measure_column: str | None = None
+    show_mcse: bool = True
+    # Whether it is meant for the body of a paper (see `latex`).
     compact: bool = False
 
     @cached_property
-    def shown(self) -> dict[str, str]:
+    def shown_headings(self) -> dict[str, str]:
+        """The headings of the columns that have any entry."""
         return {
             name: heading
             for name, heading in self.headings.items()
@@ -58,116 +60,90 @@ class Table:
         }
 
     @property
-    def naming(self) -> int:
-        """How many of the first columns name a row."""
-        return len(list(takewhile(_NAMING.__contains__, self.shown))) or 1
+    def naming_columns(self) -> int:
+        """The number of leading columns that name a row, which is at least one."""
+        count = 0
+        for name in self.shown_headings:
+            if name not in _NAMING_COLUMNS:
+                break
+            count += 1
+        return max(count, 1)
 
     @property
-    def data(self) -> pd.DataFrame:
-        """For the CSV file, which has no need of the columns that join others."""
+    def csv_frame(self) -> pd.DataFrame:
+        """`frame` without `target` and `series`, which only join other columns for display."""
         frame = self.frame.drop(columns="target", errors="ignore")
         if "estimator" in frame:
             return frame.drop(columns="series", errors="ignore")
         return frame.rename(columns={"series": "estimator"})
 
-    def numeric(self, name: str) -> bool:
+    def is_numeric(self, name: str) -> bool:
         return self.frame[name].dtype.kind in "iuf"
 
     @cached_property
     def rows(self) -> list[tuple[TableEntry, ...]]:
+        """Each row's entries, in the order of `shown_headings`."""
         columns = [
-            self._numbers(name) if self.numeric(name) else self._texts(name) for name in self.shown
+            self._number_entries(name) if self.is_numeric(name) else self._text_entries(name)
+            for name in self.shown_headings
         ]
         return list(zip(*columns, strict=True))
 
-    def _texts(self, name: str) -> list[TableEntry]:
+    def _text_entries(self, name: str) -> list[TableEntry]:
         titles = self.titles if name == "scenario" else {}
-        return [
-            TableEntry(titles.get(value) or _text(value)) for value in self.frame[name].tolist()
-        ]
+        values = self.frame[name].tolist()
+        return [TableEntry(titles.get(value) or _as_text(value)) for value in values]
 
-    def _columns(self, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        errors = self.frame.reindex(columns=[mcse_of(name) for name in names])
-        return self.frame[names].to_numpy(float), errors.to_numpy(float)
+    def _number_entries(self, name: str) -> list[TableEntry]:
+        values, mcses = (column.ravel() for column in self._values_and_mcses([name]))
+        if self.frame[name].dtype.kind != "f":
+            decimals = [0] * len(values)
+        elif self.measure_column:
+            decimals = self._decimals_by_row
+        else:
+            decimals = [choose_decimals(name, values, mcses)] * len(values)
+        mcses = without_rounding_error(values, mcses)
+        entries = []
+        for value, mcse, digits in zip(values.tolist(), mcses.tolist(), decimals, strict=True):
+            if math.isnan(value):
+                entries.append(TableEntry(""))
+            else:
+                mcse_text = format_number(mcse, digits) if self.show_mcse else ""
+                entries.append(TableEntry(format_number(value, digits), mcse_text, value))
+        return entries
+
+    def _values_and_mcses(self, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Both are (rows, len(names)). The MCSEs of a column that has none are NaN."""
+        mcses = self.frame.reindex(columns=[mcse_of(name) for name in names])
+        return self.frame[names].to_numpy(float), mcses.to_numpy(float)
 
     @cached_property
     def _decimals_by_row(self) -> list[int]:
-        values, errors = self._columns([name for name in self.shown if self.numeric(name)])
+        names = [name for name in self.shown_headings if self.is_numeric(name)]
+        values, mcses = self._values_and_mcses(names)
         decimals = np.zeros(len(values), int)
-        for unit, rows in self.frame.groupby(self.units).indices.items():
-            decimals[rows] = _decimals(str(unit), values[rows], errors[rows])
+        for measure, rows in self.frame.groupby(self.measure_column).indices.items():
+            decimals[rows] = choose_decimals(str(measure), values[rows], mcses[rows])
         return decimals.tolist()
 
-    def _numbers(self, name: str) -> list[TableEntry]:
-        values, errors = (column.ravel() for column in self._columns([name]))
-        digits = self._decimals_by_row if self.units else [_decimals(name, values, errors)]
-        if self.frame[name].dtype.kind != "f":
-            digits = [0]
-        errors = np.where(self.mcse, _without_rounding_error(values, errors), np.nan)
-        digits = np.broadcast_to(digits, len(values)).tolist()
-        return [
-            TableEntry(_number(value, decimals), _number(error, decimals), value)
-            if value == value
-            else TableEntry("")
-            for value, error, decimals in zip(values.tolist(), errors.tolist(), digits, strict=True)
-        ]
 
-
-def of_cells(
+def cell_table(
+    *,
     name: str,
     section: str,
     title: str,
     note: str,
     cells: pd.DataFrame,
     headings: dict[str, str],
-    also: tuple[str, ...] = (),
+    csv_only: tuple[str, ...] = (),
 ) -> Table:
-    """A table that keeps the keys of `cells`, the columns shown and their Monte Carlo SEs."""
-    wanted = [*KEYS, *(column + end for column in (*headings, *also) for end in ("", "_mcse"))]
-    return Table(name, section, title, note, cells.filter(dict.fromkeys(wanted)), headings)
+    """Make a table that keeps, of `cells`, only the keys and the named columns with their MCSEs."""
+    columns = dict.fromkeys([*KEYS, *with_mcses(*headings, *csv_only)])
+    frame = cells.filter(columns)
+    return Table(name=name, section=section, title=title, note=note, frame=frame, headings=headings)
 
 
-def as_csv(frame: pd.DataFrame) -> bytes:
-    """An apostrophe goes before text that a spreadsheet would run as a formula."""
-    text = frame.select_dtypes(exclude=["number", "bool"])
-    safe = frame.copy()
-    for name in text:
-        safe[name] = text[name].astype(object).map(_inert)
-    return safe.rename(columns=_inert).to_csv(index=False).encode()
-
-
-def _inert(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
-
-
-def _text(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "" if pd.isna(value) else str(value)
-
-
-def _without_rounding_error(values: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    return np.where(errors < 1e-12 * np.abs(values), 0, errors)
-
-
-def _decimals(name: str, values: np.ndarray, errors: np.ndarray) -> int:
-    """Two digits of the usual Monte Carlo SE, or three of the usual value, in any units."""
-    if name in _DECIMALS or (name.endswith(_SHARES) and not name.startswith(EXTRA)):
-        return _DECIMALS.get(name, 3)
-    errors = _without_rounding_error(values, errors)
-    values = np.abs(values[np.isfinite(values)])
-    if (errors > 0).any():
-        return max(0, 1 - _magnitude(errors[errors > 0]))
-    return 0 if (values % 1 == 0).all() else max(0, 2 - _magnitude(values[values > 0]))
-
-
-def _magnitude(sizes: np.ndarray) -> int:
-    return int(np.floor(np.log10(np.quantile(sizes, 0.5, method="lower").clip(max=1e9))))
-
-
-def _number(value: float, decimals: int) -> str:
-    if value != value:
-        return ""
-    if decimals > 8 or abs(value) >= 1e9:
-        return f"{value:.3g}".replace("inf", "∞")
-    return f"{value:z,.{decimals}f}"

@@ -1,3 +1,4 @@
+// Sorting, filtering, printing and downloads for report.html, in which this script is embedded.
 const collator = new Intl.Collator("en", { numeric: true });
 
 function sort(heading, direction) {
@@ -11,8 +12,10 @@ function sort(heading, direction) {
     return { row, key: numeric ? cell.dataset.v?.replace("inf", "Infinity") : cell.textContent.trim() };
   });
   // Blanks go last in both directions.
-  keyed.sort((a, b) => !a.key || !b.key ? !a.key - !b.key
-    : sign * (numeric ? a.key - b.key : collator.compare(a.key, b.key)));
+  keyed.sort((a, b) => {
+    if (!a.key || !b.key) return Number(!a.key) - Number(!b.key);
+    return sign * (numeric ? a.key - b.key : collator.compare(a.key, b.key));
+  });
   body.replaceChildren(...keyed.map(({ row }) => row));
 }
 
@@ -29,39 +32,44 @@ function wordsOf(row) {
   return wordsOfRows.get(row);
 }
 
+// A row must match every term: a whole word, or the start of one if the term ends in * or =.
 function filter(box) {
   const details = box.closest("details");
   const tests = words(box.value).map((term) => /[*=]$/.test(term)
     ? (word) => word.startsWith(term.replace(/\*$/, "")) : (word) => word === term);
   const rows = [...details.querySelector("tbody").rows];
   for (const row of rows) row.hidden = !tests.every((test) => wordsOf(row).some(test));
-  const [shown, all] = [rows.filter((row) => !row.hidden), rows].map((some) => some.length.toLocaleString("en"));
+  const shown = rows.filter((row) => !row.hidden).length.toLocaleString("en");
+  const all = rows.length.toLocaleString("en");
   details.querySelector("output").textContent =
     tests.length ? `${shown} of ${all} rows match “${box.value.trim()}”` : `${all} rows`;
 }
 
 // What the reader has opened, typed and sorted lives in the history, so that Back restores it.
-const folds = [...document.querySelectorAll("details")];
+const collapsibles = [...document.querySelectorAll("details")];
 let openBeforePrint = null;
 
 function remember() {
   if (openBeforePrint) return;
-  const view = folds.map((details) => {
+  const states = collapsibles.map((details) => {
     const heading = details.querySelector("th[aria-sort]");
     const order = heading && [heading.cellIndex, heading.getAttribute("aria-sort")];
     return [details.id, { open: details.open, typed: details.querySelector("input")?.value, order }];
   });
-  history.replaceState({ view: Object.fromEntries(view) }, "");
+  history.replaceState({ collapsibles: Object.fromEntries(states) }, "");
 }
 
-for (const details of folds) {
+for (const details of collapsibles) {
   const box = details.querySelector("input");
   const headings = [...details.querySelectorAll("th")];
-  const earlier = history.state?.view?.[details.id];
+  const earlier = history.state?.collapsibles?.[details.id];
   if (earlier) {
     details.open = earlier.open;
     if (earlier.order && headings[earlier.order[0]]) sort(headings[earlier.order[0]], earlier.order[1]);
-    if (box && earlier.typed) { box.value = earlier.typed; filter(box); }
+    if (box && earlier.typed) {
+      box.value = earlier.typed;
+      filter(box);
+    }
   }
   details.addEventListener("toggle", remember);
   box?.addEventListener("input", () => { filter(box); remember(); });
@@ -75,11 +83,11 @@ for (const details of folds) {
 addEventListener("hashchange", remember);
 
 addEventListener("beforeprint", () => {
-  openBeforePrint ??= folds.map((details) => details.open);
-  for (const details of folds) details.open = true;
+  openBeforePrint ??= collapsibles.map((details) => details.open);
+  for (const details of collapsibles) details.open = true;
 });
 addEventListener("afterprint", () => {
-  folds.forEach((details, i) => { details.open = openBeforePrint?.[i] ?? details.open; });
+  collapsibles.forEach((details, i) => { details.open = openBeforePrint?.[i] ?? details.open; });
   openBeforePrint = null;
 });
 
