@@ -1,3 +1,5 @@
+"""The design `calibrated`, and the coded table that it reads."""
+
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,7 +16,8 @@ from dmlsweep.learners import registry
 @pytest.fixture
 def save(tmp_path):
     def save(data):
-        (path := tmp_path / "table.npz").write_bytes(coded_table.encode(data))
+        path = tmp_path / "table.npz"
+        path.write_bytes(coded_table.encode(data))
         return str(path)
 
     return save
@@ -32,7 +35,8 @@ def real_table(binary="", clusters=None, n=300):
 @pytest.mark.parametrize("truth", ["lasso", "boosting"])
 @pytest.mark.parametrize("binary", ["", "d", "dy"])
 def test_theta_is_the_estimand(save, truth, binary):
-    table = save(real := real_table(binary))
+    real = real_table(binary)
+    table = save(real)
     draws = [
         dmlsweep.simulate("calibrated", table=table, truth=truth, theta=0.2, seed=seed)
         for seed in range(300)
@@ -64,7 +68,8 @@ def test_the_linear_truth_is_linear_and_the_trees_find_the_bend():
 
 
 def test_a_treatment_assigned_by_cluster_stays_so(save):
-    real, clusters = real_table(), np.arange(300) // 10
+    real = real_table()
+    clusters = np.arange(300) // 10
     table = save(Data(real.y, clusters % 2, real.x, clusters=clusters))
     data = dmlsweep.simulate("calibrated", table=table, truth="lasso", seed=1)
     np.testing.assert_array_equal(data.clusters, clusters)
@@ -80,26 +85,28 @@ def test_a_smaller_n_draws_distinct_rows(save):
 
 
 def test_another_process_reads_the_shape_lightly_and_draws_the_same(save):
-    given = {"table": save(real_table("d")), "truth": "boosting"}
+    parameters = {"table": save(real_table("d")), "truth": "boosting"}
     code = f"""
 import sys, dmlsweep, dmlsweep.designs as designs
-shape = designs.built_in_design("calibrated", {given}).shape()
+shape = designs.built_in_design("calibrated", {parameters}).shape()
 print(*shape[:3], {{"pandas", "numba", "scipy"}} & set(sys.modules))
-print(dmlsweep.simulate("calibrated", seed=1, **{given}).y.sum())
+print(dmlsweep.simulate("calibrated", seed=1, **{parameters}).y.sum())
 """
     lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
-    here = dmlsweep.simulate("calibrated", seed=1, **given).y.sum()
+    here = dmlsweep.simulate("calibrated", seed=1, **parameters).y.sum()
     assert lines == ["300 4 True set()", str(here)]
 
 
 def test_a_raw_table_points_to_the_command(tmp_path):
-    (path := tmp_path / "table.csv").write_text("y,d\n1,2\n")
+    path = tmp_path / "table.csv"
+    path.write_text("y,d\n1,2\n")
     with pytest.raises(InputError, match="dmlsweep calibrate"):
         dmlsweep.simulate("calibrated", table=str(path), truth="lasso")
 
 
 def test_weights_and_groups_are_carried_and_every_estimand_has_its_truth(save):
-    weights, groups = np.linspace(1, 2, 300), np.array(["north", "south"] * 150, dtype=object)
+    weights = np.linspace(1, 2, 300)
+    groups = np.array(["north", "south"] * 150, dtype=object)
     real = replace(real_table("d"), sample_weight=weights, groups=groups)
     data = dmlsweep.simulate("calibrated", table=save(real), truth="ols", theta=0.3, n=100, seed=1)
     rows = np.searchsorted(weights, data.sample_weight)
@@ -109,22 +116,24 @@ def test_weights_and_groups_are_carried_and_every_estimand_has_its_truth(save):
 
 
 @pytest.mark.parametrize(
-    ("given", "named"),
+    ("fields", "feature"),
     [
         ({"absorb": np.arange(300) % 7}, "absorbed fixed effects"),
         ({"instruments": np.arange(300.0)}, "instruments"),
         ({"d": np.arange(300) % 3, "baseline": 0}, "several arms"),
     ],
 )
-def test_what_cannot_be_imitated_is_refused_by_name(given, named):
-    with pytest.raises(InputError, match=named):
-        coded_table.encode(replace(real_table(), **given))
+def test_what_cannot_be_imitated_is_refused_by_name(fields, feature):
+    with pytest.raises(InputError, match=feature):
+        coded_table.encode(replace(real_table(), **fields))
 
 
 def test_a_plain_table_keeps_the_bytes_of_format_1(tmp_path):
-    real, path = real_table(), tmp_path / "old.npz"
-    names, none = np.array(["x1", "x2", "x3", "x4"]), np.empty(0, int)
-    arrays = {"y": real.y, "d": real.d, "x": real.x, "names": names, "clusters": none}
+    real = real_table()
+    path = tmp_path / "old.npz"
+    names = np.array(["x1", "x2", "x3", "x4"])
+    no_clusters = np.empty(0, int)
+    arrays = {"y": real.y, "d": real.d, "x": real.x, "names": names, "clusters": no_clusters}
     np.savez(path, format=1, shape=(300, 4, False), **arrays)
     assert coded_table.encode(coded_table.read(path)) == path.read_bytes()
 
@@ -133,7 +142,8 @@ def test_the_revision_follows_its_own_learner_alone(monkeypatch):
     def revision(truth):
         return designs.built_in_design("calibrated", {"table": "t.npz", "truth": truth}).revisions
 
-    before, knn = [revision("knn"), revision("lasso")], registry.LEARNERS["knn"]
+    before = [revision("knn"), revision("lasso")]
+    knn = registry.LEARNERS["knn"]
     monkeypatch.setitem(registry.LEARNERS, "knn", knn._replace(revision=knn.revision + 1))
     assert revision("knn") != before[0]
     assert revision("lasso") == before[1]

@@ -8,7 +8,7 @@ import pytest
 import dmlsweep
 from dmlsweep import designs
 from dmlsweep.core.estimands import ESTIMANDS
-from dmlsweep.designs.base import NoiseDistribution, draw_noise, toeplitz_normal
+from dmlsweep.designs.sampling import NoiseDistribution, draw_noise, toeplitz_normal
 from dmlsweep.designs.stress import Kind
 
 # A design with required parameters, such as a table to imitate, has tests of its own.
@@ -17,7 +17,7 @@ NAMES = [
     for name, design in designs.DESIGNS.items()
     if not any(field.is_required() for field in design.model_fields.values())
 ]
-# The rest are tested in test_varying_effects.py.
+# The other two are tested in test_varying_effects.py.
 PARTIALLY_LINEAR = [name for name in NAMES if name not in ("heterogeneous", "instrumented")]
 CASES = [
     *((name, {}) for name in PARTIALLY_LINEAR),
@@ -77,10 +77,10 @@ def test_there_is_confounding_and_the_true_terms_remove_it(name, parameters):
 
 
 @every_case
-def test_the_treatment_terms_leave_nothing_for_the_outcome_terms(name, parameters):
+def test_the_treatment_residual_is_uncorrelated_with_the_outcome_terms(name, parameters):
     data = dmlsweep.simulate(name, seed=4, n=10_000, **parameters)
-    known = np.column_stack([np.ones(data.n), data.treatment_terms])
-    v = data.d - known @ np.linalg.lstsq(known, data.d)[0]
+    regressors = np.column_stack([np.ones(data.n), data.treatment_terms])
+    v = data.d - regressors @ np.linalg.lstsq(regressors, data.d)[0]
     scores = v[:, None] * np.column_stack([data.outcome_terms, data.x[:, :10]])
     assert np.all(np.abs(scores.sum(axis=0)) < 4.5 * np.linalg.norm(scores, axis=0))
 

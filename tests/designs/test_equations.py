@@ -40,7 +40,8 @@ def test_raina2024_shares_one_step_between_its_equations():
         x1, x2, x3, x4, x5 = data.x.T.astype(float)
         beta = slopes(data.y - data.d, x1, x2**2, x1 * x2, x3, x5**3, x4**4)
         nu = slopes(data.d, x1, x2**2, x1 * x3, x3, x4**4, x5**3)
-        steps.add(step := round(2 * beta[3]))
+        step = round(2 * beta[3])
+        steps.add(step)
         np.testing.assert_allclose(beta, [2, 1, 2 / 3, step / 2, 1 / 5, 0], atol=0.025)
         np.testing.assert_allclose(nu, [2, 1 / 2, 2 / 9, step / 8, 1 / 25, 0], atol=0.025)
         assert data.outcome_terms.shape[1] == data.treatment_terms.shape[1] == 4 + abs(step)
@@ -72,7 +73,7 @@ def test_raina2024_added_confounders_take_a_form_per_equation():
         data = dmlsweep.simulate("raina2024", n=40_000, noise=0, confounders=5, seed=seed)
         x1, x6 = data.x[:, [0, 5]].T.astype(float)
         forms = [x6, x6**2, x6**3, x6**4, x1 * x6]
-        found = []
+        drawn_forms = []
         for target, terms, size in [
             (data.y - data.d, data.outcome_terms, 1 / 6),
             (data.d, data.treatment_terms, 1 / 36),
@@ -80,8 +81,8 @@ def test_raina2024_added_confounders_take_a_form_per_equation():
             for index, form in enumerate(forms):
                 if np.allclose(terms[:, -1], form):
                     assert abs(slopes(target, terms)[-1]) == pytest.approx(size, abs=0.02)
-                    found.append(index)
-        pairs.add(tuple(found))
+                    drawn_forms.append(index)
+        pairs.add(tuple(drawn_forms))
     assert {index for pair in pairs for index in pair} == set(range(5))
     assert any(len(set(pair)) == 2 for pair in pairs)
 

@@ -40,7 +40,8 @@ def read(replication, **parameters):
 )
 def test_replication_k_reads_data_set_k_exactly(parameters):
     for k, run in enumerate(RUNS):
-        data, written = read(k, **parameters), table(run)
+        data = read(k, **parameters)
+        written = table(run)
         assert data.truth == {"ate": run / 10}
         assert data.source.controls == ("age", "town")
         assert np.array_equal(data.y, written["y"])

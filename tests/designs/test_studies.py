@@ -24,7 +24,7 @@ def folders(name):
 
 @pytest.mark.parametrize("name", sorted(FILES))
 def test_every_scenario_runs_the_recommended_estimator(name):
-    covered = {e.scenario.label for e in entries(name) if e.estimator.kind == "dsl-plus"}
+    covered = {e.scenario.label for e in entries(name) if e.estimator.name == "dsl-plus"}
     assert covered == {entry.scenario.label for entry in entries(name)}
 
 

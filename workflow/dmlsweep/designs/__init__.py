@@ -1,4 +1,14 @@
-"""Designs draw a data set with a known effect. Importing this loads nothing heavier than numpy."""
+"""Designs, which give data sets whose true effects are known.
+
+Each entry of `DESIGNS` has a module of its name, whose docstring gives its equations. `base` has
+their interface, and `partially_linear` and `sampling` the draws that they share.
+
+- `stress` takes some of its confounders from `shapes`.
+- `calibrated` reads a `coded_table`, and draws from its `fitted_truth`.
+- `files` reads `data_sets`, by way of `data_set_files` and `table_folder`.
+
+The Snakefile imports this package, so a design loads pandas, scipy or a learner only on use.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -33,14 +43,16 @@ DESIGNS: dict[str, type[Design]] = {
 
 
 def built_in_design(name: str, parameters: Mapping[str, Any]) -> Design:
-    """The design with its parameters checked and its defaults filled in."""
+    """Check a design's parameters, and fill in their defaults."""
     if name not in DESIGNS:
         raise unknown("design", name, DESIGNS)
     return validate(DESIGNS[name], parameters, name)
 
 
 def check_replications(design: Drawable, replications: int) -> None:
-    if (count := design.available) is not None and replications > count:
+    """Refuse more replications than a design has ready-made data sets."""
+    count = design.available
+    if count is not None and replications > count:
         raise InputError(
             f"there are {count:,} data sets, too few for {replications:,} replications; "
             f"give this scenario `replications: {count}`"
@@ -48,6 +60,8 @@ def check_replications(design: Drawable, replications: int) -> None:
 
 
 def draw(design: Drawable, rng: np.random.Generator, replication: int = 0) -> Data:
-    if shape := design.shape():
+    """Draw one replication's data, unless they are known beforehand to be past the size limit."""
+    shape = design.shape()
+    if shape is not None:
         check_size(shape.n, shape.p)
     return design.replicate(rng, replication)

@@ -1,4 +1,12 @@
-"""A design that keeps a real table's controls, and simulates D and Y with a known effect."""
+"""A design that keeps a real table's controls, and simulates D and Y with a known effect.
+
+    Y = θD + g(X) + U
+    D = m(X) + V
+
+g and m are a learner's fits to the table, and U and V are the table's own residuals with random
+signs. `fitted_truth` has the details, and the case of a binary D or Y. This is known as a plasmode
+simulation: it shows how estimators fare on data like the user's.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -9,7 +17,8 @@ from pydantic import AfterValidator, Field
 from dmlsweep.core.data import Data
 from dmlsweep.core.options import Number, Whole
 from dmlsweep.designs import coded_table
-from dmlsweep.designs.base import DataShape, Design, one_effect
+from dmlsweep.designs.base import DataShape, Design
+from dmlsweep.designs.partially_linear import constant_effect_truths
 from dmlsweep.errors import InputError
 from dmlsweep.learners import registry
 
@@ -19,7 +28,7 @@ class Calibrated(Design):
 
     files: ClassVar[tuple[str, ...]] = ("table",)
 
-    # As written by `dmlsweep calibrate`.
+    # The path of a coded table, as written by `dmlsweep calibrate`.
     table: str
     # The learner that fits g and m.
     truth: Annotated[Any, AfterValidator(registry.checked)]
@@ -34,29 +43,38 @@ class Calibrated(Design):
         return {"design": self.revision + changes}
 
     def shape(self) -> DataShape:
-        whole = coded_table.shape(Path(self.table))
-        if self.n and self.n > whole.n:
+        whole = coded_table.read_shape(Path(self.table))
+        if self.n is None:
+            return whole
+        if self.n > whole.n:
             raise InputError(f"calibrated: n is {self.n:,}, but the table has {whole.n:,} rows")
-        return whole._replace(n=self.n or whole.n)
+        return whole._replace(n=self.n)
 
     def draw(self, rng: np.random.Generator) -> Data:
-        from dmlsweep.designs.fitted_truth import fitted_truth
+        # Fitting loads the learners' libraries, which planning a sweep does not need.
+        from dmlsweep.designs import fitted_truth
 
         n = self.shape().n
-        truth = fitted_truth(Path(self.table), self.truth)
+        truth = fitted_truth.fit_file(Path(self.table), self.truth)
         y, d, g = truth.draw(rng, self.theta)
-        real = truth.real
-        # Without replacement: a repeated row would sit in both a training and a test fold.
-        rows: Any = np.sort(rng.choice(real.n, n, replace=False)) if n < real.n else slice(None)
-        return real.at(
+        table = truth.table
+        rows: Any = slice(None)
+        if n < table.n:
+            # Without replacement: a repeated row would sit in both a training and a test fold.
+            rows = np.sort(rng.choice(table.n, n, replace=False))
+        group_names = () if table.groups is None else table.group_levels[0]
+        return table.at(
             rows,
             y=y[rows],
             d=d[rows],
-            truth=one_effect(self.theta, () if real.groups is None else real.group_levels[0]),
-            outcome_terms=_as_terms(g[rows]),
-            treatment_terms=_as_terms(truth.m[rows]),
+            truth=constant_effect_truths(self.theta, group_names),
+            outcome_terms=_as_oracle_terms(g[rows]),
+            treatment_terms=_as_oracle_terms(truth.m[rows]),
         )
 
 
-def _as_terms(values: np.ndarray) -> np.ndarray:
-    return values[:, None] if np.ptp(values) > 0 else np.empty((len(values), 0))
+def _as_oracle_terms(values: np.ndarray) -> np.ndarray:
+    """Turn g or m from (n,) into one term (n, 1), or into none (n, 0) if it is constant."""
+    if np.ptp(values) > 0:
+        return values[:, None]
+    return np.empty((len(values), 0))

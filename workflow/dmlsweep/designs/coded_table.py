@@ -1,4 +1,8 @@
-"""A table coded as numbers, in a file whose size can be read without pandas or its values."""
+"""The file in which `dmlsweep calibrate` saves a user's table for the design `calibrated`.
+
+It is a NumPy .npz archive of the table's Data, already coded as numbers. Its shape is stored apart,
+so that a sweep can be planned without pandas and without loading the values.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,22 +15,25 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from dmlsweep.core.data import Data, is_two_valued
+from dmlsweep.core.estimands import Feature
 from dmlsweep.designs.base import DataShape
 from dmlsweep.errors import InputError
 
 SUFFIX = ".npz"
-# A table without weights or groups is still written as format 1, and so keeps its cells.
-_FORMAT = 2
-_REFUSED = {
-    "absorb": "absorbed fixed effects",
-    "instruments": "instruments",
-    "arms": "several arms",
+# Format 2 adds weights and groups. A table with neither is written as format 1, since the file's
+# bytes are part of the hash of every cell that is stored for it.
+_LATEST_FORMAT = 2
+# By their fields in Data.
+_UNSUPPORTED = {
+    "absorb": Feature.ABSORB,
+    "instruments": Feature.INSTRUMENTS,
+    "arms": Feature.ARMS,
 }
 
 
-def check(data: Data) -> None:
+def check_can_imitate(data: Data) -> None:
     """Refuse what the simulated tables would lack, and so could say nothing about."""
-    for field, feature in _REFUSED.items():
+    for field, feature in _UNSUPPORTED.items():
         if getattr(data, field) is not None:
             raise InputError(f"calibrated cannot imitate a table with {feature}")
     if data.imputations:
@@ -34,37 +41,37 @@ def check(data: Data) -> None:
 
 
 def encode(data: Data) -> bytes:
-    """The same table always gives the same bytes, and so the same cells."""
-    check(data)
-    further: dict[str, Any] = {}
+    """Return the file's bytes. The same table always gives the same ones, and so the same cells."""
+    check_can_imitate(data)
+    optional: dict[str, Any] = {}
     if data.sample_weight is not None:
-        further["sample_weight"] = data.sample_weight
+        optional["sample_weight"] = data.sample_weight
     if data.groups is not None:
         names, codes = data.group_levels
-        further["groups"] = np.array(names, dtype=str)[codes]
+        optional["groups"] = np.array(names, dtype=str)[codes]
     content = BytesIO()
     np.savez(
         content,
-        format=_FORMAT if further else 1,
+        format=_LATEST_FORMAT if optional else 1,
         shape=(data.n, data.p, is_two_valued(data.d)),
         y=data.y,
         d=data.d,
         x=data.x,
         names=np.array([data.control_name(j) for j in range(data.p)], dtype=str),
         clusters=np.empty(0, int) if data.clusters is None else data.clusters,
-        **further,
+        **optional,
     )
     return content.getvalue()
 
 
-def shape(path: Path) -> DataShape:
-    with _opened(path) as table:
+def read_shape(path: Path) -> DataShape:
+    with _open_archive(path) as table:
         n, p, binary = table["shape"].tolist()
     return DataShape(n, p, bool(binary))
 
 
 def read(path: Path) -> Data:
-    with _opened(path) as table:
+    with _open_archive(path) as table:
         clusters = table["clusters"]
         return Data(
             table["y"],
@@ -78,10 +85,10 @@ def read(path: Path) -> Data:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[NpzFile]:
+def _open_archive(path: Path) -> Iterator[NpzFile]:
     try:
         with path.open("rb") as file, NpzFile(file) as table:
-            if table["format"] > _FORMAT:
+            if table["format"] > _LATEST_FORMAT:
                 raise InputError(f"{path} needs a newer release of dmlsweep")
             yield table
     except FileNotFoundError:

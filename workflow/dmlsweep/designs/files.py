@@ -1,4 +1,8 @@
-"""Ready-made data sets with their truths: replication k reads data set k."""
+"""A design that reads ready-made data sets, such as a competition's, in place of drawing them.
+
+Replication k reads data set k, counted from 0. This module declares the parameters, and `data_sets`
+does the reading.
+"""
 
 from functools import lru_cache
 from pathlib import Path
@@ -9,29 +13,22 @@ from pydantic import BeforeValidator
 
 from dmlsweep.core.data import Data, is_two_valued
 from dmlsweep.designs.base import DataShape, Design
+from dmlsweep.designs.table_folder import tables_in as tables_in
 from dmlsweep.errors import InputError
 
 if TYPE_CHECKING:
     from dmlsweep.designs.data_sets import DataSets
 
-SUFFIXES = (".csv", ".tsv", ".parquet")
 
-
-def tables_in(folder: Path) -> list[Path]:
-    """The files of a folder that count as its content."""
-    tables = (path for path in folder.iterdir() if path.suffix.lower() in SUFFIXES)
-    return sorted(path for path in tables if path.is_file() and not path.name.startswith("."))
-
-
-def _with_commas(names: Any) -> Any:
+def _join_with_commas(names: Any) -> Any:
     return ",".join(map(str, names)) if isinstance(names, list | tuple) else names
 
 
-def _as_text(path: Any) -> Any:
+def _path_as_text(path: Any) -> Any:
     return str(path) if isinstance(path, Path) else path
 
 
-_Path = Annotated[str, BeforeValidator(_as_text)]
+_Path = Annotated[str, BeforeValidator(_path_as_text)]
 
 
 class Files(Design):
@@ -46,7 +43,7 @@ class Files(Design):
     # A table of the controls that all data sets share, row by row.
     controls: _Path | None = None
     # The columns that tell a Parquet file's data sets apart. By default, those shared with `truth`.
-    id: Annotated[str | None, BeforeValidator(_with_commas)] = None
+    id: Annotated[str | None, BeforeValidator(_join_with_commas)] = None
     # Keeps the data sets that have one of the given values in each of these columns.
     where: dict[str, Any] | None = None
     # The arguments of `Data.from_frame`.
@@ -57,7 +54,7 @@ class Files(Design):
         return len(self._data_sets())
 
     def shape(self) -> DataShape:
-        """That of the largest data set."""
+        """The shape of the largest data set."""
         largest = self._data_sets().largest
         instruments = 0 if largest.instruments is None else largest.instruments.shape[1]
         arms = 2 if largest.arms is None else len(np.unique(largest.d))
@@ -74,17 +71,25 @@ class Files(Design):
         return self.replicate(rng, 0)
 
     def _data_sets(self) -> "DataSets":
-        paths = [Path(path) for key in self.files if (path := getattr(self, key))]
-        for path in paths:
+        file_versions = []
+        for parameter in self.files:
+            name = getattr(self, parameter)
+            if not name:
+                continue
+            path = Path(name)
             if not path.exists():
                 raise InputError(f"files: {path} does not exist")
-        versions = tuple((s.st_ino, s.st_mtime_ns, s.st_size) for s in map(Path.stat, paths))
-        return _listed(self.model_dump_json(), Path.cwd(), versions)
+            status = path.stat()
+            file_versions.append((status.st_ino, status.st_mtime_ns, status.st_size))
+        return _list_data_sets_once(self.model_dump_json(), Path.cwd(), tuple(file_versions))
 
 
 @lru_cache(maxsize=8)
-def _listed(parameters: str, folder: Path, versions: tuple[Any, ...]) -> "DataSets":
-    """Listed once in a process, and with pandas loaded only then."""
+def _list_data_sets_once(
+    parameters_json: str, working_folder: Path, file_versions: tuple[Any, ...]
+) -> "DataSets":
+    """The last two arguments serve only as part of the cache's key."""
+    # This loads pandas, which a sweep without this design does not need for planning.
     from dmlsweep.designs.data_sets import DataSets
 
-    return DataSets(Files.model_validate_json(parameters))
+    return DataSets(**Files.model_validate_json(parameters_json).parameters)
