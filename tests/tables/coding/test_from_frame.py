@@ -1,3 +1,5 @@
+"""How `Data.from_frame` codes a table's columns, and what it refuses."""
+
 import numpy as np
 import pandas as pd
 import pytest

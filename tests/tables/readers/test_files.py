@@ -1,3 +1,6 @@
+"""However a table was saved, it gives the clean table's numbers or a message that says why not."""
+
+import csv
 import io
 import re
 import sys
@@ -18,10 +21,11 @@ def load(path, **options):
 
 
 def assert_same(path, frame, **options):
-    found, clean = load(path, **options), Data.from_frame(frame, "wage", "trained")
+    loaded = load(path, **options)
+    clean = Data.from_frame(frame, "wage", "trained")
     for name in "ydx":
-        np.testing.assert_allclose(getattr(found, name), getattr(clean, name), rtol=1e-14)
-    return found
+        np.testing.assert_allclose(getattr(loaded, name), getattr(clean, name), rtol=1e-14)
+    return loaded
 
 
 def plain(frame, **options):
@@ -146,13 +150,16 @@ def test_a_wide_table_reads_like_a_narrow_one(frame, tmp_path, monkeypatch, styl
     noise = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 30)).round(3)).add_prefix("x")
     frame = frame.join(noise).replace("North", "N, far" if "separator" in style else "North")
     frame.loc[3, "score"] = frame.loc[4, "région"] = np.nan
-    text = plain(frame, quoting=2 * (style == "quoted text"), na_rep="NA").replace('"NA"', "NA")
-    text = text.replace("\n", "\n\n", 2).replace(",", " ,", 2000 * (style == "padded"))
+    quoting = csv.QUOTE_NONNUMERIC if style == "quoted text" else csv.QUOTE_MINIMAL
+    text = plain(frame, quoting=quoting, na_rep="NA").replace('"NA"', "NA")
+    text = text.replace("\n", "\n\n", 2)
+    if style == "padded":
+        text = text.replace(",", " ,", 2000)
     (path := tmp_path / "t.csv").write_text(text, encoding="utf-8")
     narrow = files.read_table(path)
-    monkeypatch.setattr(text_files, "_NARROW", 10)
+    monkeypatch.setattr(text_files, "_MAX_NARROW_COLUMNS", 10)
     if style in ("plain", "quoted text"):
-        monkeypatch.delattr(text_files, "_parse")
+        monkeypatch.delattr(text_files, "_parse_with_pandas")
     pd.testing.assert_frame_equal(files.read_table(path), narrow, check_dtype=False)
 
 
@@ -163,7 +170,7 @@ def test_reading_a_large_file_shows_progress_on_a_terminal(frame, tmp_path, monk
     terminal = io.StringIO()
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
-    monkeypatch.setattr(progress, "_LARGE", 1000)
+    monkeypatch.setattr(progress, "_MIN_BYTES", 1000)
     monkeypatch.setattr(progress, "tqdm", partial(progress.tqdm, mininterval=0))
     load(path)
     assert re.search(r"reading: +[1-9]\d*%", terminal.getvalue())

@@ -13,7 +13,9 @@ SCALE = {1: "poor", 2: "fair", 3: "good", 4: "very good", 5: "excellent"}
 
 @pytest.fixture
 def table(frame):
-    return pd.DataFrame({"y": frame.wage, "d": 1 * (frame.trained == "yes"), "age": frame.age})
+    return pd.DataFrame(
+        {"y": frame.wage, "d": (frame.trained == "yes").astype(int), "age": frame.age}
+    )
 
 
 @pytest.fixture(params=["dta", "sav"])
@@ -74,7 +76,8 @@ def test_a_labelled_code_for_no_answer_needs_naming(table, saved, code, label):
 
 
 def test_a_level_may_be_named_by_its_label_or_its_code(table, saved):
-    table["d"], labels = table.age % 3, {"d": {0: "drug", 1: "none", 2: "diet"}}
+    table["d"] = table.age % 3
+    labels = {"d": {0: "drug", 1: "none", 2: "diet"}}
     with pytest.raises(InputError, match="--baseline"):
         saved(table, labels)
     for baseline in (1, "1", "none"):

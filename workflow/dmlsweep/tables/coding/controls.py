@@ -1,109 +1,130 @@
-"""The controls as one block of numbers, so that a wide table needs no step for each column."""
+"""The controls as one array, from which the matrix x with its dummies is made at the end.
+
+A table may have 100,000 controls, so plain numbers are handled all at once. Only text, dates and
+labelled or categorical columns take a step each.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from dmlsweep.core.data import check_size
 from dmlsweep.errors import InputError
+from dmlsweep.tables.categories import Categories
 from dmlsweep.tables.coding.coder import Coder
-from dmlsweep.tables.columns import Categories
 
+# Each level becomes a dense column of x. A factor with more must be absorbed.
 MAX_LEVELS = 2000
 
 
 @dataclass(frozen=True)
 class CodedControls:
+    """k controls in n rows, in which a category is still one column."""
+
     names: list[str]
-    # One line for each control: its numbers, or its places among its `levels`. NaN is missing.
-    lines: np.ndarray
-    # Of the controls that are categories.
+    # (k, n): a control's numbers, or its indices into its `levels`. NaN is missing.
+    columns: np.ndarray
+    # The levels of each control that is a category, by its name.
     levels: dict[str, tuple[str, ...]]
 
     @classmethod
     def read(cls, table: pd.DataFrame, names: Sequence[str], coder: Coder) -> "CodedControls":
         table = table[names]
-        plain = np.array([dtype.kind in "biuf" for dtype in table.dtypes], dtype=bool)
-        plain &= ~table.columns.isin([*coder.declared, *coder.labels])
-        lines, levels = np.empty(table.shape[::-1]), {}
-        numbers = table.loc[:, plain].to_numpy(float, na_value=np.nan).T
-        lines[plain] = numbers
-        # The coder refuses an infinity, and names its row.
-        plain[plain] = ~np.isinf(numbers).any(axis=1)
-        for place in np.flatnonzero(~plain).tolist():
-            column = coder.control(table.iloc[:, place])
-            if isinstance(column, Categories):
-                levels[names[place]] = column.levels
-                column = np.where(column.codes < 0, np.nan, column.codes)
-            lines[place] = column
-        return cls(list(names), lines, levels)
+        is_plain = np.array([dtype.kind in "biuf" for dtype in table.dtypes], dtype=bool)
+        is_plain &= ~table.columns.isin([*coder.declared, *coder.value_labels])
+        numbers = table.loc[:, is_plain].to_numpy(float, na_value=np.nan).T
+        columns = np.empty((table.shape[1], len(table)))
+        columns[is_plain] = numbers
 
-    def where(self, holds: np.ndarray) -> list[str]:
-        return [self.names[place] for place in np.flatnonzero(holds)]
+        needs_coder = ~is_plain
+        # The coder refuses an infinity, and names its row.
+        needs_coder[is_plain] = np.isinf(numbers).any(axis=1)
+        levels = {}
+        for j in np.flatnonzero(needs_coder).tolist():
+            column = coder.control(table.iloc[:, j])
+            if isinstance(column, Categories):
+                levels[names[j]] = column.levels
+                columns[j] = column.float_codes()
+            else:
+                columns[j] = column
+        return cls(list(names), columns, levels)
+
+    def names_where(self, mask: np.ndarray) -> list[str]:
+        return [self.names[j] for j in np.flatnonzero(mask)]
+
+    def constant_names(self) -> list[str]:
+        """Name the controls that have at most one value, apart from missing ones."""
+        varies = np.fmin.reduce(self.columns, axis=1) < np.fmax.reduce(self.columns, axis=1)
+        return self.names_where(~varies)
+
+    def categories(self) -> dict[int, Categories]:
+        """The controls that are categories, by their index among all controls."""
+        categories = {}
+        for j, name in enumerate(self.names):
+            if name in self.levels:
+                codes = np.nan_to_num(self.columns[j], nan=-1).astype(int)
+                categories[j] = Categories(codes, self.levels[name])
+        return categories
 
     def without(self, dropped: Collection[str]) -> "CodedControls":
         if not dropped:
             return self
         kept = ~pd.Index(self.names).isin(list(dropped))
         levels = {name: each for name, each in self.levels.items() if name not in dropped}
-        return CodedControls(self.where(kept), self.lines[kept], levels)
+        return CodedControls(self.names_where(kept), self.columns[kept], levels)
 
-    def at(self, rows: np.ndarray) -> "CodedControls":
-        """These rows, and only the levels that they have."""
-        if len(rows) == self.lines.shape[1]:
-            return self
-        lines, levels = self.lines.take(rows, axis=1), {}
-        for place, column in self.categories().items():
-            kept = column.at(rows)
-            levels[self.names[place]] = kept.levels
-            lines[place] = np.where(kept.codes < 0, np.nan, kept.codes)
-        return CodedControls(self.names, lines, levels)
+    def take(self, rows: np.ndarray) -> "CodedControls":
+        """Keep these rows, and only the levels that occur in them."""
+        columns = self.columns.take(rows, axis=1)
+        levels = {}
+        for j, category in self.categories().items():
+            kept = category.take(rows)
+            levels[self.names[j]] = kept.levels
+            columns[j] = kept.float_codes()
+        return CodedControls(self.names, columns, levels)
 
-    def categories(self) -> dict[int, Categories]:
-        """By their place among the controls."""
-        return {
-            place: Categories(np.nan_to_num(self.lines[place], nan=-1).astype(int), levels)
-            for place, name in enumerate(self.names)
-            if (levels := self.levels.get(name)) is not None
-        }
+    def design_matrix(self) -> tuple[np.ndarray, tuple[str, ...], tuple[int, ...]]:
+        """Return x (n, p), its p names, and how many of its columns each control fills.
 
-    def constant(self) -> list[str]:
-        varies = np.fmin.reduce(self.lines, axis=1) < np.fmax.reduce(self.lines, axis=1)
-        return self.where(~varies)
-
-    def matrix(self) -> tuple[np.ndarray, tuple[str, ...], tuple[int, ...]]:
-        """x, its columns' names and each control's width.
-
-        Every level of a larger category has a dummy, as a lasso depends on which is left out.
+        A category of two levels has one dummy. A larger one has a dummy for every level, since a
+        lasso's fit would depend on which one was left out.
         """
-        categories, dummies = self.categories(), {}
-        names, widths = [[name] for name in self.names], np.ones(len(self.names), int)
-        for place, column in categories.items():
-            _refuse_many_levels(self.names[place], column)
-            count = len(column.levels)
-            dummies[place] = codes = [column.positive()] if count == 2 else list(range(count))
-            names[place] = [f"{self.names[place]}={column.levels[code]}" for code in codes]
-            widths[place] = len(codes)
-        check_size(self.lines.shape[1], int(widths.sum()))
-        x, ends = np.repeat(self.lines, widths, axis=0) if dummies else self.lines, widths.cumsum()
-        for place, codes in dummies.items():
-            block = x[ends[place] - len(codes) : ends[place]]
-            block[:] = categories[place].codes == np.array(codes)[:, None]
-            block[:, categories[place].codes < 0] = np.nan
-        return x.T, tuple(name for each in names for name in each), tuple(widths.tolist())
+        categories = self.categories()
+        names = [[name] for name in self.names]
+        dummy_codes = {}
+        for j, category in categories.items():
+            _refuse_many_levels(self.names[j], category)
+            if len(category.levels) == 2:
+                dummy_codes[j] = [category.positive_code()]
+            else:
+                dummy_codes[j] = list(range(len(category.levels)))
+            names[j] = [f"{self.names[j]}={category.levels[code]}" for code in dummy_codes[j]]
+        widths = np.array([len(each) for each in names], dtype=int)
+        check_size(self.columns.shape[1], int(widths.sum()))
+
+        # (p, n). Without categories, no copy is needed.
+        expanded = np.repeat(self.columns, widths, axis=0) if categories else self.columns
+        starts = widths.cumsum() - widths
+        for j, category in categories.items():
+            dummies = expanded[starts[j] : starts[j] + widths[j]]
+            dummies[:] = category.codes == np.array(dummy_codes[j])[:, None]
+            dummies[:, category.codes < 0] = np.nan
+        return expanded.T, tuple(chain.from_iterable(names)), tuple(widths.tolist())
 
 
-def _refuse_many_levels(name: str, column: Categories) -> None:
-    count, rows = len(column.levels), int(np.sum(column.codes >= 0))
-    found = f"control {name!r} has {count:,} levels in {rows:,} rows"
+def _refuse_many_levels(name: str, category: Categories) -> None:
+    count = len(category.levels)
+    rows = int(np.sum(category.codes >= 0))
+    problem = f"control {name!r} has {count:,} levels in {rows:,} rows"
     if count > max(2, rows / 2):
         raise InputError(
-            f"{found} (like an identifier). Exclude it from the controls, or make it the cluster"
+            f"{problem} (like an identifier). Exclude it from the controls, or make it the cluster"
         )
     if count > MAX_LEVELS:
         raise InputError(
-            f"{found} (the limit is {MAX_LEVELS:,}). Absorb it with --absorb (absorb= in Python), "
-            "which takes any number, or exclude it"
+            f"{problem} (the limit is {MAX_LEVELS:,}). Absorb it with --absorb "
+            "(absorb= in Python), which takes any number, or exclude it"
         )

@@ -1,4 +1,4 @@
-"""Cells that stand for a missing value, and the rows that go for want of one."""
+"""Missing values: the user's codes for them, such as 999, and how many rows may be dropped."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -6,45 +6,52 @@ import numpy as np
 import pandas as pd
 
 from dmlsweep.errors import InputError
-from dmlsweep.tables.columns import as_text, tidy
+from dmlsweep.tables.cells import as_text, tidy
 
+# Past this share the complete rows may be a very different sample, so the user must choose.
 MAX_DROPPED_SHARE = 0.3
 
 
 def without_codes(
     frame: pd.DataFrame, codes: Iterable[object], identifiers: Collection[str | None]
 ) -> tuple[pd.DataFrame, dict[str, int]]:
-    """The table with the `codes` emptied, and how many cells that was in each column.
+    """Empty the cells that hold one of the `codes`. Also return their count in each column.
 
-    Among `identifiers`, a number between the column's other values is one of them, like unit 999.
+    In the columns named by `identifiers`, a number within the range of the other values is kept:
+    999 may simply be the unit between 998 and 1000.
     """
     words = as_text(pd.Series([tidy(code) for code in codes], dtype=object))
+    if words.empty:
+        return frame, {}
     numbers = pd.to_numeric(words, errors="coerce").dropna().to_numpy(float)
     # A file may hold its numbers in single precision.
     numbers = np.union1d(numbers, numbers.astype(np.float32))
-    if words.empty:
-        return frame, {}
-    coded = frame.isin(numbers).to_numpy(copy=True)
-    for place, dtype in enumerate(frame.dtypes):
+
+    is_code = frame.isin(numbers).to_numpy(copy=True)
+    for j, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "iuf":
-            text = as_text(frame.iloc[:, place])
+            text = as_text(frame.iloc[:, j])
             # The code may have been saved as 999.0 or as 999,00.
             whole = text.str.replace(r"^(-?\d+)[.,]0{1,2}$", r"\1", regex=True)
-            coded[:, place] = whole.str.casefold().isin(words.str.casefold()) | text.isin(words)
-        elif frame.columns[place] in identifiers:
-            cells = frame.iloc[:, place]
-            others = cells[~coded[:, place]]
-            coded[:, place] &= ~cells.between(others.min(), others.max()).to_numpy(bool, False, 0)
-    counts = zip(frame.columns, coded.sum(axis=0).tolist(), strict=True)
-    return frame.mask(coded), {name: count for name, count in counts if count}
+            is_code[:, j] = whole.str.casefold().isin(words.str.casefold()) | text.isin(words)
+        elif frame.columns[j] in identifiers:
+            cells = frame.iloc[:, j]
+            others = cells[~is_code[:, j]]
+            in_range = cells.between(others.min(), others.max()).to_numpy(bool, na_value=False)
+            is_code[:, j] &= ~in_range
+    counts = zip(frame.columns, is_code.sum(axis=0).tolist(), strict=True)
+    return frame.mask(is_code), {name: count for name, count in counts if count}
 
 
-def refuse_losing_many(lost: int, rows: int, missing: Mapping[str, int], asked: bool) -> None:
-    if lost == rows or (not asked and lost > MAX_DROPPED_SHARE * rows):
-        worst = sorted(missing, key=lambda name: -missing[name])[:5]
+def refuse_dropping_many(
+    dropped: int, n: int, missing_counts: Mapping[str, int], user_chose: bool
+) -> None:
+    """Refuse to drop all n rows, or a large share unless the user chose how to treat them."""
+    if dropped == n or (not user_chose and dropped > MAX_DROPPED_SHARE * n):
+        worst = sorted(missing_counts, key=lambda name: -missing_counts[name])[:5]
+        listed = ", ".join(f"{name!r} in {missing_counts[name]:,}" for name in worst)
         raise InputError(
-            f"{lost:,} of {rows:,} rows ({lost / rows:.0%}) have a missing value: "
-            f"{', '.join(f'{name!r} in {missing[name]:,}' for name in worst)}. "
+            f"{dropped:,} of {n:,} rows ({dropped / n:.0%}) have a missing value: {listed}. "
             f"More than {MAX_DROPPED_SHARE:.0%} are not dropped unasked. Leave out such controls, "
             "or choose --missing drop or --missing impute (missing= in Python)"
         )

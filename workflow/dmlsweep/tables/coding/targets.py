@@ -1,18 +1,29 @@
-"""The outcome and the treatment as numbers: quantities, two levels, or arms."""
+"""Code the outcome, the treatment or an instrument: as a quantity, as 0 and 1, or as arms."""
+
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from dmlsweep.core.data import MAX_ARMS
 from dmlsweep.errors import InputError
-from dmlsweep.tables.columns import Categories, Column, numbered, tidy
+from dmlsweep.tables.categories import Categories
+from dmlsweep.tables.cells import tidy
+from dmlsweep.tables.columns import Column
+
+TargetRole = Literal["outcome", "treatment", "instrument"]
 
 # A treatment with no more whole values than this may be meant as arms.
-_FEW_CODES = 10
+_MAX_LIKELY_ARMS = 10
+# In a shorter table the last value may well be the sum of the others by accident.
+_MIN_ROWS_FOR_TOTAL = 10
+# Enough for the user to recognise the column in a message.
+_MAX_LEVELS_SHOWN = 8
 
 
 def refuse_total_row(y: Column, name: str, last_row: object) -> None:
-    if isinstance(y, Categories) or len(y) < 10:
+    """Refuse a spreadsheet's row of totals, which would be an extreme outlier."""
+    if isinstance(y, Categories) or len(y) < _MIN_ROWS_FOR_TOTAL:
         return
     above = np.nan_to_num(y[:-1])
     if abs(y[-1]) > np.abs(above).max() and np.isclose(y[-1], above.sum(), rtol=1e-4, atol=0):
@@ -20,34 +31,45 @@ def refuse_total_row(y: Column, name: str, last_row: object) -> None:
 
 
 def as_numbers(
-    column: Column, role: str, name: str, chosen: object
+    column: Column, role: TargetRole, name: str, positive_level: object
 ) -> tuple[np.ndarray, tuple[str, str] | None]:
-    """The "treatment", "outcome" or "instrument" as numbers, and its low and high level, if two."""
-    if isinstance(column, np.ndarray):
-        if chosen is None and len(np.unique(column)) > 2:
-            return column, None
-        coded = numbered(pd.Series(column))
+    """Return the column as (n,) numbers, and its low and high level if it has just two.
+
+    Two levels become 0 and 1. `positive_level` is the one that the user wants coded 1, or None.
+    """
+    if isinstance(column, Categories):
+        categories = column
+    elif positive_level is None and len(np.unique(column)) > 2:
+        return column, None
     else:
-        coded = column
-    levels = coded.levels
+        categories = Categories.from_numbers(pd.Series(column))
+
+    levels = categories.levels
     _refuse_constant(levels, role, name)
     if len(levels) > 2:
-        way_on = "It must be a quantity or have two" if chosen is None else "Naming one needs two"
         if role == "treatment":
-            way_on = "To set each against one, name that with --baseline (baseline= in Python)"
+            advice = "To set each against one, name that with --baseline (baseline= in Python)"
+        elif positive_level is None:
+            advice = "It must be a quantity or have two"
+        else:
+            advice = "Naming one needs two"
         raise InputError(
-            f"the {role} {name!r} has {len(levels):,} levels ({_listed(levels)}). {way_on}"
+            f"the {role} {name!r} has {len(levels):,} levels ({_list_levels(levels)}). {advice}"
         )
-    positive = coded.positive() if chosen is None else _level(levels, chosen, name)
-    pair = levels[1 - positive], levels[positive]
+
+    if positive_level is None:
+        positive = categories.positive_code()
+    else:
+        positive = _find_level(levels, positive_level, name)
+    low_and_high = (levels[1 - positive], levels[positive])
     # A numeric outcome keeps its units.
-    if role == "outcome" and chosen is None and isinstance(column, np.ndarray):
-        return column, pair
-    return (coded.codes == positive).astype(float), pair
+    if role == "outcome" and positive_level is None and isinstance(column, np.ndarray):
+        return column, low_and_high
+    return (categories.codes == positive).astype(float), low_and_high
 
 
 def as_arms(column: Categories, name: str, baseline: object) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each row's place among the arms, and their names, with the baseline first."""
+    """Return each row's index among the arms (n,), and the arms' names, the baseline's first."""
     levels = column.levels
     _refuse_constant(levels, "treatment", name)
     if len(levels) > MAX_ARMS:
@@ -55,28 +77,34 @@ def as_arms(column: Categories, name: str, baseline: object) -> tuple[np.ndarray
             f"the treatment {name!r} has {len(levels):,} arms; the limit is {MAX_ARMS}. "
             "Without a baseline, numbers are a dose"
         )
-    order = [first := _level(levels, baseline, name), *range(first), *range(first + 1, len(levels))]
-    return np.argsort(order)[column.codes].astype(float), tuple(levels[code] for code in order)
+    baseline_code = _find_level(levels, baseline, name)
+    other_codes = [code for code in range(len(levels)) if code != baseline_code]
+    order = [baseline_code, *other_codes]
+    arm_of_code = np.argsort(order)
+    return arm_of_code[column.codes].astype(float), tuple(levels[code] for code in order)
 
 
-def dose_note(d: np.ndarray, name: str) -> list[str]:
+def dose_note(d: np.ndarray, name: str) -> str | None:
+    """Tell the user that a treatment of a few whole numbers is taken as a dose, and not as arms."""
     values = np.unique(d)
-    if not 2 < len(values) <= _FEW_CODES or np.any(values % 1):
-        return []
-    return [
+    if not 2 < len(values) <= _MAX_LIKELY_ARMS or np.any(values % 1 != 0):
+        return None
+    return (
         f"The treatment {name!r} has the values {', '.join(map(tidy, values.tolist()))}, which are "
         "taken as a dose: the effect is per unit. If they are codes for arms, name the one to "
         "compare with by --baseline."
-    ]
+    )
 
 
-def _refuse_constant(levels: tuple[str, ...], role: str, name: str) -> None:
+def _refuse_constant(levels: tuple[str, ...], role: TargetRole, name: str) -> None:
     if len(levels) == 1:
         raise InputError(f"the {role} {name!r} is constant: it is {levels[0]!r} in every row used")
 
 
-def _level(levels: tuple[str, ...], chosen: object, name: str) -> int:
-    if (text := tidy(chosen)) in levels:
+def _find_level(levels: tuple[str, ...], wanted: object, name: str) -> int:
+    """Return the index of the level that the user named. An exact match comes first."""
+    text = tidy(wanted)
+    if text in levels:
         return levels.index(text)
     text = text.casefold()
     # True is stored as 1, and 1 may be typed as 1.0.
@@ -84,8 +112,11 @@ def _level(levels: tuple[str, ...], chosen: object, name: str) -> int:
     for code, level in enumerate(levels):
         if level.casefold() in spellings:
             return code
-    raise InputError(f"{name!r} has no level {chosen!r}, only {_listed(levels)}")
+    raise InputError(f"{name!r} has no level {wanted!r}, only {_list_levels(levels)}")
 
 
-def _listed(levels: tuple[str, ...]) -> str:
-    return ", ".join(map(repr, levels[:8])) + ", …" * (len(levels) > 8)
+def _list_levels(levels: tuple[str, ...]) -> str:
+    listed = ", ".join(map(repr, levels[:_MAX_LEVELS_SHOWN]))
+    if len(levels) > _MAX_LEVELS_SHOWN:
+        listed += ", …"
+    return listed

@@ -1,4 +1,4 @@
-"""Tables saved by Stata, SPSS and SAS."""
+"""Read the tables that Stata, SPSS and SAS save, with their value labels, through pyreadstat."""
 
 from typing import IO
 
@@ -7,7 +7,7 @@ import pandas as pd
 from dmlsweep.core.data import check_size
 from dmlsweep.tables.labels import VALUE_LABELS
 
-# The names of pyreadstat's functions.
+# The name of pyreadstat's function for each suffix.
 READERS = {
     ".dta": "read_dta",
     ".sav": "read_sav",
@@ -19,25 +19,31 @@ READERS = {
 
 
 def read(file: IO[bytes], suffix: str, encoding: str | None) -> pd.DataFrame:
-    """The codes, with their labels in `attrs`. What the file declares missing is NaN."""
+    """Return the codes, with their labels in `attrs`. What the file declares missing is NaN."""
     import pyreadstat
 
     reader = getattr(pyreadstat, READERS[suffix])
+    # read_por takes no encoding.
     options = {"encoding": encoding} if encoding and suffix != ".por" else {}
     try:
-        _, about = reader(file, metadataonly=True, **options)
-        check_size(about.number_rows or 0, about.number_columns)
+        _, metadata = reader(file, metadataonly=True, **options)
+        # Some formats do not record their number of rows.
+        check_size(metadata.number_rows or 0, metadata.number_columns)
         file.seek(0)
-        frame, about = reader(file, dates_as_pandas_datetime=True, **options)
+        frame, metadata = reader(file, dates_as_pandas_datetime=True, **options)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise ValueError(error) from None
-    # Whole numbers with gaps come as Python objects.
+    # A column of whole numbers comes as Python objects if any is missing.
     for name in frame.columns[frame.dtypes == "object"]:
-        if about.readstat_variable_types[name].startswith("int"):
+        if metadata.readstat_variable_types[name].startswith("int"):
             frame[name] = pd.to_numeric(frame[name], errors="coerce")
-    frame.attrs[VALUE_LABELS] = {
-        name: {code: label for code, label in labels.items() if not isinstance(code, str)}
-        for name, labels in about.variable_value_labels.items()
-        if frame[name].dtype.kind in "iuf"
-    }
+
+    value_labels = {}
+    for name, labels in metadata.variable_value_labels.items():
+        if frame[name].dtype.kind in "iuf":
+            # A code that is text stands for a kind of missing value, such as Stata's .a.
+            value_labels[name] = {
+                code: label for code, label in labels.items() if not isinstance(code, str)
+            }
+    frame.attrs[VALUE_LABELS] = value_labels
     return frame

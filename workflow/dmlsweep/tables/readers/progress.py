@@ -6,10 +6,10 @@ from io import BytesIO
 from tqdm import tqdm
 
 # Smaller files are read before a bar could be seen.
-_LARGE = 2_000_000
+_MIN_BYTES = 2_000_000
 
 
-class WatchedBytes(BytesIO):
+class ProgressBytes(BytesIO):
     """A file in memory, with a bar on standard error if it is large and that is a terminal."""
 
     def __init__(self, content: bytes) -> None:
@@ -20,14 +20,17 @@ class WatchedBytes(BytesIO):
             unit="B",
             unit_scale=True,
             leave=False,
-            disable=len(content) < _LARGE or None,
+            # None leaves it to tqdm, which draws only on a terminal.
+            disable=True if len(content) < _MIN_BYTES else None,
         )
 
     def read(self, size: int | None = -1) -> bytes:
         part = super().read(size)
+        # A parser may read some bytes twice, which must not take the bar past its end.
         self._bar.update(min(len(part), self._bar.total - self._bar.n))
         return part
 
+    # A text wrapper around this file reads through this method.
     read1 = read
 
     def lines(self) -> Iterator[bytes]:

@@ -1,4 +1,9 @@
-"""Tables on a sheet of an Excel workbook."""
+"""Read a table from a sheet of an Excel workbook.
+
+A workbook stores each formula with the value that it last had. One that a program wrote may lack
+those values, which would pass for missing cells or for zeros. Such cells are marked here, and
+refused if their column is used.
+"""
 
 import re
 import warnings
@@ -10,68 +15,81 @@ import numpy as np
 import pandas as pd
 
 from dmlsweep.errors import InputError, unknown
-from dmlsweep.tables.columns import MISSING, UNSAVED_FORMULA
-from dmlsweep.tables.readers.header import HEAD_ROWS, filled, header_row, named
+from dmlsweep.tables.cells import MISSING, UNSAVED_FORMULA
+from dmlsweep.tables.readers.header import HEAD_ROWS, apply_header, find_header, folded_names
 
 
-def read_workbook(path: Path, file: IO[bytes], wanted: set[str], sheet: str | None) -> pd.DataFrame:
+def read_workbook(
+    path: Path, file: IO[bytes], expected: set[str], sheet: str | None
+) -> pd.DataFrame:
     with warnings.catch_warnings():
         # openpyxl warns about formatting that it cannot keep.
         warnings.simplefilter("ignore", UserWarning)
         with pd.ExcelFile(file, engine="openpyxl") as book:
             if sheet is None:
-                sheet = _data_sheet(path, book, wanted)
+                sheet = _find_sheet(path, book, expected)
             elif sheet not in book.sheet_names:
                 raise unknown("sheet", sheet, book.sheet_names)
-            grid = _cells(book, sheet)
+            grid = _read_cells(book, sheet)
             if _has_formulas(file):
-                _mark_unsaved(grid, file, book, sheet)
-    start = header_row(path, grid.head(HEAD_ROWS).to_numpy().tolist(), wanted)
+                _mark_unsaved_formulas(grid, file, book, sheet)
+    header_index = find_header(path, grid.head(HEAD_ROWS).to_numpy().tolist(), expected)
+    # A spreadsheet numbers its rows from 1.
     grid.index += 1
-    return named(grid.iloc[start + 1 :], list(grid.iloc[start]))
+    return apply_header(grid.iloc[header_index + 1 :], list(grid.iloc[header_index]))
 
 
-def _cells(book: pd.ExcelFile, sheet: str, rows: int | None = None) -> pd.DataFrame:
+def _read_cells(book: pd.ExcelFile, sheet: str, rows: int | None = None) -> pd.DataFrame:
     return pd.read_excel(
         book, sheet, header=None, nrows=rows, dtype=object, na_values=MISSING, keep_default_na=False
     )
 
 
-def _data_sheet(path: Path, book: pd.ExcelFile, wanted: set[str]) -> str:
-    """The one sheet that has a row with the expected names, or else the fullest."""
-    heads = {name: _cells(book, name, HEAD_ROWS) for name in book.sheet_names}
-    holding = [
+def _find_sheet(path: Path, book: pd.ExcelFile, expected: set[str]) -> str:
+    """Find the one sheet that has a row with the expected names, or else take the fullest."""
+    heads = {name: _read_cells(book, name, HEAD_ROWS) for name in book.sheet_names}
+    matching = [
         name
         for name, head in heads.items()
-        if any(wanted <= set(filled(row)) for row in head.to_numpy())
+        if any(expected <= set(folded_names(row)) for row in head.to_numpy())
     ]
-    if len(holding) > 1:
+    if len(matching) > 1:
         raise InputError(
-            f"{path} has such a table on the sheets {', '.join(map(repr, holding))}; "
+            f"{path} has such a table on the sheets {', '.join(map(repr, matching))}; "
             "choose one with --sheet"
         )
-    return holding[0] if holding else max(heads, key=lambda name: heads[name].size)
+    if matching:
+        return matching[0]
+    return max(heads, key=lambda name: heads[name].size)
 
 
 def _has_formulas(file: IO[bytes]) -> bool:
+    """Search the sheets' XML for a formula's tag, which is far faster than loading their cells."""
     with ZipFile(file) as archive:
         sheets = (name for name in archive.namelist() if "worksheets/" in name)
         return any(re.search(rb"[<:]f[ >]", archive.read(name)) for name in sheets)
 
 
-def _mark_unsaved(grid: pd.DataFrame, file: IO[bytes], book: pd.ExcelFile, sheet: str) -> None:
-    """A program that writes formulas leaves their values empty, or all zero."""
+def _mark_unsaved_formulas(
+    grid: pd.DataFrame, file: IO[bytes], book: pd.ExcelFile, sheet: str
+) -> None:
+    """Write UNSAVED_FORMULA into `grid` wherever a formula's value was never computed."""
     from openpyxl import load_workbook
 
-    written = load_workbook(file, read_only=True)[sheet]
-    written.reset_dimensions()
-    is_formula, is_empty = np.zeros((2, *grid.shape), bool)
-    for row, pair in enumerate(zip(written.rows, book.book[sheet].rows, strict=False)):
-        for column, (cell, saved) in enumerate(zip(*pair, strict=False)):
-            if cell.data_type == "f" and row < grid.shape[0] and column < grid.shape[1]:
-                is_formula[row, column] = True
-                # A formula that came to "" is saved as text.
-                is_empty[row, column] = saved.value is None and saved.data_type == "n"
+    # pandas has opened the workbook for its values. This opens it for its formulas.
+    formula_sheet = load_workbook(file, read_only=True)[sheet]
+    # The size that a sheet declares may be wrong.
+    formula_sheet.reset_dimensions()
+    value_sheet = book.book[sheet]
+    is_formula = np.zeros(grid.shape, bool)
+    lacks_value = np.zeros(grid.shape, bool)
+    for i, (formulas, values) in enumerate(zip(formula_sheet.rows, value_sheet.rows, strict=False)):
+        for j, (cell, saved) in enumerate(zip(formulas, values, strict=False)):
+            if cell.data_type == "f" and i < grid.shape[0] and j < grid.shape[1]:
+                is_formula[i, j] = True
+                # A formula that came to "" is saved with the type of text, not of a number.
+                lacks_value[i, j] = saved.value is None and saved.data_type == "n"
+    # Some programs save 0 for every formula. That shows as a column of formulas that are all zero.
     mostly_formulas = is_formula.sum(axis=0) > grid.notna().sum().to_numpy() / 2
-    all_zero = ((grid == 0).to_numpy() | ~is_formula).all(axis=0)
-    grid[is_empty | (is_formula & mostly_formulas & all_zero)] = UNSAVED_FORMULA
+    formulas_all_zero = ((grid == 0).to_numpy() | ~is_formula).all(axis=0)
+    grid[lacks_value | (is_formula & mostly_formulas & formulas_all_zero)] = UNSAVED_FORMULA
