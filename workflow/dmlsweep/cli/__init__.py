@@ -1,4 +1,11 @@
-"""The command line. Commands import what they need when they run, so that --help is instant."""
+"""The command line: `main` parses the arguments, runs a command, and turns errors into one line.
+
+`table_commands` declares the commands that read or write a table, and the modules `estimate`,
+`simulate` and `calibrate` run them. Those share `inputs` for their arguments and `writing` for the
+tables that they write. `sweep_commands` has the commands that work on a study's folder.
+
+A command imports what it needs only when it runs, so that --help is instant.
+"""
 
 import argparse
 import io
@@ -10,6 +17,7 @@ from dmlsweep.errors import InputError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return the exit status."""
     parser = argparse.ArgumentParser(
         prog="dmlsweep",
         description="Estimate causal effects, and study their estimators by simulation.",
@@ -22,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # A column's name must not crash a terminal that cannot show it.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return parsed.run(parsed) or 0
+        status = parsed.run(parsed)
     except (InputError, OSError) as error:
         print(f"dmlsweep: {error}", file=sys.stderr)
         return 1
@@ -30,4 +38,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("dmlsweep: out of memory; use fewer threads, rows or columns", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
+        # The shell's status for a command that SIGINT ended.
         return 130
+    return 0 if status is None else status

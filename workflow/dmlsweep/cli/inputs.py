@@ -1,4 +1,7 @@
-"""What the table commands make of their arguments."""
+"""Turn the arguments of `estimate`, `simulate` and `calibrate` into data and options.
+
+Whatever is wrong with them becomes an InputError, which the command prints without a traceback.
+"""
 
 from argparse import Namespace
 from collections.abc import Collection, Iterable, Iterator
@@ -18,7 +21,7 @@ from dmlsweep.tables.readers.files import read_table
 
 
 def settings(pairs: Iterable[str]) -> dict[str, Any]:
-    """KEY=VALUE pairs, whose values read as in a study file. A list of words needs no brackets."""
+    """Parse the KEY=VALUE pairs of --set. A value is read as it would be in a study file."""
     parsed = {}
     for pair in pairs:
         key, _, text = map(str.strip, pair.partition("="))
@@ -26,23 +29,37 @@ def settings(pairs: Iterable[str]) -> dict[str, Any]:
             raise InputError(f"--set takes KEY=VALUE, not {pair!r}")
         if key in parsed:
             raise InputError(f"--set gives {key} twice")
-        parsed[key] = read_value(key, f"[{text}]" if "," in text and text[0].isalpha() else text)
+        # A list of words, as in learners=lasso,forest, needs no brackets.
+        if "," in text and text[0].isalpha():
+            text = f"[{text}]"
+        parsed[key] = read_value(key, text)
     return parsed
 
 
 def load(arguments: Namespace) -> tuple[Data, pd.Index]:
-    """The coded table, and the number in the file of each of its rows."""
-    expected = (arguments.outcome, arguments.treatment)
-    how = (arguments.sheet, arguments.encoding, arguments.decimal)
-    frame = read_table(arguments.file, expected, *how)
+    """Read and code the table. Also return the file's row numbers, for used and dropped rows."""
+    frame = read_table(
+        arguments.file,
+        expected=(arguments.outcome, arguments.treatment),
+        sheet=arguments.sheet,
+        encoding=arguments.encoding,
+        decimal=arguments.decimal,
+    )
     # The table options have the names of from_frame's parameters.
-    known = signature(from_frame).parameters
-    given = {key: value for key, value in vars(arguments).items() if value is not None}
-    return from_frame(frame, **{key: given[key] for key in given.keys() & known}), frame.index
+    parameters = signature(from_frame).parameters
+    options = {
+        name: value
+        for name, value in vars(arguments).items()
+        if name in parameters and value is not None
+    }
+    return from_frame(frame, **options), frame.index
 
 
 def check_output(path: Path | None, suffixes: Collection[str], source: Path | None = None) -> None:
-    """Refuse before the work is done, not after."""
+    """Refuse an unusable output path before any work is done, and make its folder.
+
+    `source` is the input file, which must not be overwritten.
+    """
     if path is None:
         return
     if path.suffix.lower() not in suffixes:
@@ -54,7 +71,10 @@ def check_output(path: Path | None, suffixes: Collection[str], source: Path | No
 
 @contextmanager
 def plain_plugin_errors(*used: object) -> Iterator[None]:
-    """If one of `used` is a plug-in, an error is the user's to mend and needs no traceback."""
+    """Turn any error into an InputError, if a design, method or learner in `used` is a plug-in.
+
+    The error is then the user's to mend, and a traceback through this package would not help.
+    """
     try:
         yield
     except Exception as error:

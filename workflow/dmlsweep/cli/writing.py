@@ -1,4 +1,4 @@
-"""Write columns of numbers as CSV, TSV or Parquet."""
+"""Write a table of the command line's results as CSV, TSV or Parquet."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ SUFFIXES = (".csv", ".tsv", ".parquet")
 
 
 def write_columns(columns: Mapping[str, np.ndarray], path: Path | None) -> None:
-    """NaN becomes an empty cell. Without a path, CSV goes to standard output."""
+    """Write (n,) columns, with NaN as an empty cell. Without a path, CSV goes to stdout."""
     table = pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
     if path is None:
         _write_text(table, sys.stdout.buffer, ",")
@@ -32,6 +32,7 @@ def write_columns(columns: Mapping[str, np.ndarray], path: Path | None) -> None:
 
 
 def _write_text(table: pa.Table, file: BinaryIO, separator: str) -> None:
+    # Arrow would put every name in quotes, so the csv module writes the header.
     header = io.StringIO()
     csv.writer(header, delimiter=separator, lineterminator="\n").writerow(table.column_names)
     file.write(header.getvalue().encode())
