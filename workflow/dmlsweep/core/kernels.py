@@ -1,5 +1,15 @@
 """How the numba kernels are compiled, and cached so that only an installation's first job waits.
 
+A kernel is a Python function that numba compiles to machine code. It takes one of four decorators:
+
+    decorator        called from     floating-point sums
+    kernel           Python          in the order written
+    summing_kernel   Python          in any order, which lets them use vector instructions
+    summing_part     other kernels   in any order
+    inner_kernel     other kernels   in the order written; it is inlined, and may not allocate
+
+The first two are cached on disk, with the code of all that they call.
+
 The cache only saves time. What cannot be read from it or written to it is compiled in memory.
 """
 
@@ -12,11 +22,12 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
+
+from dmlsweep.core.files import replacing
 
 # `import a.b`, `from a import b, c` or `from a import (b, c)`, at the top level of a module.
 _IMPORT = re.compile(r"^(?:from|import) (dmlsweep[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
@@ -42,7 +53,10 @@ def _sources(module: str) -> frozenset[str]:
 
 
 class _CheckedFiles:
-    """A file for each signature and processor, which is loaded only if its checksum holds.
+    """One kernel's cache: a file for each signature and processor, which starts with a checksum.
+
+    The checksum covers the machine code, numba's version and the source, so a file is loaded only
+    if it is intact and up to date. numba's `key` starts with the signature and the processor.
 
     This replaces numba's store, which would run damaged machine code, and stale code after a
     change to a kernel that this one calls. It also numbers its files without a lock, so that two
@@ -50,7 +64,8 @@ class _CheckedFiles:
     """
 
     def __init__(self, stem: Path, module: str) -> None:
-        self.stem, self.module = stem, module
+        self.stem = stem
+        self.module = module
 
     def _path(self, key: Any) -> Path:
         signature_and_processor = repr(key[:2]).encode()
@@ -61,20 +76,20 @@ class _CheckedFiles:
         return sha256("".join(origin).encode() + content).digest()
 
     def load(self, key: Any) -> Any:
-        stored, size = self._path(key).read_bytes(), sha256().digest_size
+        stored = self._path(key).read_bytes()
+        size = sha256().digest_size
         checksum, content = stored[:size], stored[size:]
         return pickle.loads(content) if checksum == self._checksum(key, content) else None
 
     def save(self, key: Any, compiled: Any) -> None:
-        content, partial = dumps(compiled), Path(f"{self.stem}.{uuid4().hex}.tmp")
-        try:
-            partial.write_bytes(self._checksum(key, content) + content)
-            partial.replace(self._path(key))
-        finally:
-            partial.unlink(missing_ok=True)
+        content = dumps(compiled)
+        with replacing(self._path(key)) as draft:
+            draft.write_bytes(self._checksum(key, content) + content)
 
 
 class _OptionalCache(FunctionCache):
+    """numba's cache on `_CheckedFiles`, which ignores any failure to read or write them."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         # Read now: the files may be replaced while this process runs the code that they held.
@@ -102,13 +117,13 @@ def _caching_compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
-kernel = _caching_compiler()
-# Sums may be reordered, which lets them use vector instructions.
-_SUMS = {"reassoc", "contract"}
-summing_kernel = _caching_compiler(fastmath=_SUMS)
-# For kernels that only other kernels call, which compile sooner without an entry from Python.
+# LLVM may reorder sums, and fuse a product with a sum. Infinities and NaNs keep their meaning.
+_REORDERED_SUMS = {"reassoc", "contract"}
+# A kernel that only other kernels call compiles sooner without an entry from Python.
 _NO_ENTRY = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-summing_part = _compiler(fastmath=_SUMS, **_NO_ENTRY)
-# Parts of a tree's growth, which allocate nothing. Calls and reference counts would cost more than
-# a small node does.
+
+kernel = _caching_compiler()
+summing_kernel = _caching_compiler(fastmath=_REORDERED_SUMS)
+summing_part = _compiler(fastmath=_REORDERED_SUMS, **_NO_ENTRY)
+# For work as small as one node of a tree, which costs less than a call and its reference counts.
 inner_kernel = _compiler(forceinline=True, _nrt=False, **_NO_ENTRY)
