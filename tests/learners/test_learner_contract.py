@@ -68,7 +68,7 @@ def test_survives_a_training_set_with_one_level(make_batch, sample, name, settin
 @both_targets
 @pytest.mark.parametrize("train", [3, 4, 9])
 def test_survives_the_few_rows_of_a_small_arm(make_batch, sample, name, settings, binary, train):
-    """One row differs from the rest, so that some inner splits see a constant target."""
+    """One row differs from the others, so that some inner splits see a constant target."""
     x, y = sample(30, 40)
     x = x[:, :1] if name == "ols" else x
     x[:train, 1:20] = 1
@@ -76,8 +76,10 @@ def test_survives_the_few_rows_of_a_small_arm(make_batch, sample, name, settings
         y = (np.arange(30) == 1).astype(float)
     for weights in (None, np.geomspace(0.01, 5, 30)):
         inner = name != "ols" or train > 4
-        found = predict(make_batch, name, settings, x, y, train, wants_inner=inner, weights=weights)
-        assert np.abs(found.test).max() < (100 if name == "ols" else 2 * np.abs(y).max())
+        prediction = predict(
+            make_batch, name, settings, x, y, train, wants_inner=inner, weights=weights
+        )
+        assert np.abs(prediction.test).max() < (100 if name == "ols" else 2 * np.abs(y).max())
 
 
 @every_learner
@@ -85,10 +87,8 @@ def test_survives_the_few_rows_of_a_small_arm(make_batch, sample, name, settings
 def test_follows_the_rows_that_weigh_most(make_batch, name, settings, binary):
     """The light rows are the majority, and depend on other columns. All else is noise."""
     rng = np.random.default_rng(0)
-    x, heavy = (
-        rng.standard_normal((800, 6 if name in ("ols", "glm", "ridge") else 40)),
-        rng.random(800) < 0.4,
-    )
+    x = rng.standard_normal((800, 6 if name in ("ols", "glm", "ridge") else 40))
+    heavy = rng.random(800) < 0.4
     if (name, settings) == ("knn", "published"):
         x = x[:, :2]
     y = np.where(heavy, x[:, 0], x[:, 1] - x[:, 0]) + 0.3 * rng.standard_normal(800)

@@ -1,3 +1,5 @@
+"""The stacking weights, and the inner predictions that they are fitted to."""
+
 import numpy as np
 import pytest
 from scipy.optimize import minimize
@@ -35,6 +37,8 @@ def test_a_learner_without_inner_predictions_is_refitted_on_each_split(make_batc
     x, y = sample(120, 4)
     batch = make_batch(x, y, 100, [LinearRegression()], wants_inner=True)
     (prediction,) = run_library(batch).predictions[0]
-    held = np.arange(100) % 5 == 3
-    expected = LinearRegression().fit(x[:100][~held], y[:100][~held]).predict(x[:100][held])
-    np.testing.assert_allclose(prediction.inner[held], expected, atol=1e-5)
+    in_fold = np.arange(100) % 5 == 3
+    expected = (
+        LinearRegression().fit(x[:100][~in_fold], y[:100][~in_fold]).predict(x[:100][in_fold])
+    )
+    np.testing.assert_allclose(prediction.inner[in_fold], expected, atol=1e-5)

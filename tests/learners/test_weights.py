@@ -21,8 +21,8 @@ def fitted(batch):
     return run_library(batch).predictions[0][0].test
 
 
-def whole_weights(x, y):
-    """Larger where the target and the first column are, so that ignoring them shows."""
+def integer_weights(x, y):
+    """Weights that depend on the target and the controls, so that ignoring them shows."""
     return 1 + 3 * (y > np.median(y) - 1e-9) * (x[:, 0] > 0) + 2 * (x[:, 1] * (y - y.mean()) > 0)
 
 
@@ -31,9 +31,9 @@ def whole_weights(x, y):
     [(name, 8, binary) for name in ("lasso", "glm", "ols") for binary in (False, True)]
     + [("lasso", 60, False), ("lasso", 60, True), ("relaxed-lasso", 8, False)],
 )
-def test_a_whole_weight_is_a_repeated_row(make_batch, sample, name, p, binary):
+def test_an_integer_weight_is_a_repeated_row(make_batch, sample, name, p, binary):
     x, y = sample(250, p, binary)
-    counts = whole_weights(x, y)
+    counts = integer_weights(x, y)
     rows = np.r_[np.repeat(np.arange(200), counts[:200]), 200:250]
     repeated = make_batch(x[rows], y[rows], len(rows) - 50, [name])
     task = replace(repeated.tasks[0], inner_folds=rows[:-50] % 5)
@@ -46,7 +46,7 @@ def test_a_whole_weight_is_a_repeated_row(make_batch, sample, name, p, binary):
 @pytest.mark.parametrize("p", [8, 400])
 def test_ridge_matches_scikit_learn(make_batch, sample, p):
     x, y = sample(150, p)
-    weights = whole_weights(x, y) / whole_weights(x, y)[:100].mean()
+    weights = integer_weights(x, y) / integer_weights(x, y)[:100].mean()
     space = LinearSpace(make_batch(x, y, 100).controls, np.arange(100), weights)
     (ours,) = ridge.predictions(space, y[:100], np.array([200.0]), np.arange(100, 150))
     expected = Ridge(200).fit(x[:100], y[:100], weights[:100]).predict(x[100:])
@@ -55,7 +55,7 @@ def test_ridge_matches_scikit_learn(make_batch, sample, p):
 
 def test_neighbours_count_by_their_weights(make_batch, sample):
     x, y = sample(150, 4)
-    weights = whole_weights(x, y).astype(float)
+    weights = integer_weights(x, y).astype(float)
     closest = NearestNeighbors(n_neighbors=10).fit(x[:100]).kneighbors(x[100:])[1]
     ours = fitted(make_batch(x, y, 100, ["knn"], weights=weights, settings="published"))
     np.testing.assert_allclose(ours, np.average(y[closest], axis=1, weights=weights[closest]))
@@ -73,7 +73,7 @@ def test_post_lasso_is_weighted_least_squares_on_its_selection(make_batch):
 
 def test_screening_is_that_of_repeated_rows(make_batch, sample):
     x, y = sample(200, 30)
-    counts = whole_weights(x, y)
+    counts = integer_weights(x, y)
     rows = np.repeat(np.arange(200), counts)
     controls = make_batch(x, y, 150).controls
     (ours,) = signals(controls, [np.arange(200)], [y], [counts / counts.mean()])
@@ -92,7 +92,7 @@ def test_screening_is_that_of_repeated_rows(make_batch, sample):
 )
 def test_a_scikit_learn_regressor_gets_the_weights(make_batch, sample, learner):
     x, y = sample(150, 4)
-    weights = whole_weights(x, y).astype(float)
+    weights = integer_weights(x, y).astype(float)
     expected = LinearRegression().fit(x[:100], y[:100], weights[:100]).predict(x[100:])
     ours = fitted(make_batch(x, y, 100, [learner], weights=weights))
     np.testing.assert_allclose(ours, expected, atol=1e-4)
@@ -100,7 +100,7 @@ def test_a_scikit_learn_regressor_gets_the_weights(make_batch, sample, learner):
 
 def test_a_scikit_learn_classifier_gets_the_weights(make_batch, sample):
     x, y = sample(150, 4, binary=True)
-    weights = whole_weights(x, y) / whole_weights(x, y)[:100].mean()
+    weights = integer_weights(x, y) / integer_weights(x, y)[:100].mean()
     expected = LogisticRegression().fit(x[:100], y[:100], weights[:100]).predict_proba(x[100:])
     ours = fitted(make_batch(x, y, 100, [LogisticRegression()], weights=weights))
     np.testing.assert_allclose(ours, expected[:, 1], atol=1e-3)

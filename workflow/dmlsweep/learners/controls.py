@@ -1,4 +1,9 @@
-"""The controls in the one form that every learner reads, and the work that learners share."""
+"""The standardised controls that the built-in learners read, and the passes over them.
+
+There are n rows and p controls. They are held once, as `columns` of shape (p, n) in single
+precision, so that each control is contiguous in memory. A fold is a set of row numbers, not a copy:
+a statistic over each of k folds is one product of a (k, n) matrix with all the columns.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,30 +11,40 @@ from functools import cached_property
 
 import numpy as np
 
+from dmlsweep.core.blocks import blocks
 from dmlsweep.core.kernels import kernel
 from dmlsweep.core.standardise import unit_columns
-from dmlsweep.learners import sparse_columns
+from dmlsweep.learners.sparse_columns import SparseColumns, find_sparse_columns
 from dmlsweep.learners.weights import Weights, on_rows
 
-# Passes over all columns go through about this many values at a time, to stay in the cache.
+# A pass over all columns takes about this many values at a time, to stay in the cache.
 _CHUNK_VALUES = 1 << 17
+# Matrix products with fewer columns than this are inefficient.
+_FEWEST_CHUNK_COLUMNS = 16
+# E[x²] − E[x]² cancels in single precision. Below this share of E[x²] it counts as zero.
+_LEAST_VARIANCE_SHARE = 1e-4
 
 
 def chunks(p: int, n: int) -> list[slice]:
-    step = max(16, _CHUNK_VALUES // n)
-    return [slice(start, start + step) for start in range(0, p, step)]
+    """The blocks in which to pass over p columns of n rows."""
+    return blocks(p, max(_FEWEST_CHUNK_COLUMNS, _CHUNK_VALUES // n))
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """Each column's mean and 1/SD over some rows. A column that is constant there gets 0."""
+    """The map x → (x − mean) · inverse_sd, which standardises each column over some rows."""
 
+    # Both are (p,). A column that is constant on those rows has an `inverse_sd` of 0.
     mean: np.ndarray
     inverse_sd: np.ndarray
 
 
 class Controls:
-    """`columns` is p × n, float32, centred and scaled. `original` is n × p, as given."""
+    """`columns` is (p, n), in float32, with a mean of 0 and an SD of 1 over all n rows.
+
+    `original` is the user's matrix, with n rows and its columns in their first order and units.
+    Only scikit-learn learners read it.
+    """
 
     def __init__(self, columns: np.ndarray, original: np.ndarray | None = None) -> None:
         self.original = columns.T if original is None else original
@@ -38,110 +53,149 @@ class Controls:
 
     @classmethod
     def standardised(cls, x: np.ndarray) -> "Controls":
-        """Drop constant columns, and give the rest a sign and a place that depend on values alone.
+        """Standardise the columns of x (n, p) that vary, and fix their signs and their order.
 
-        No result then depends on units, offsets or the order of the columns. The order is also
-        a shuffle, which the forest needs because it draws columns in blocks.
+        Standardising removes units and offsets. But a learner that breaks ties or draws columns
+        at random would still notice a negated column, or two that were swapped. So both are
+        decided by the values alone, through a fixed vector z of standard normal draws:
+
+        - each column xⱼ takes the sign for which z'xⱼ ≥ 0;
+        - the columns are sorted by z'xⱼ, and then put through a fixed permutation. The forest
+          draws blocks of adjacent columns, and sorting alone would put similar ones together.
+
+        If no column varies, the result has one column of zeros.
         """
         n, p = x.shape
         rng = np.random.default_rng(0)
-        probe = rng.standard_normal(n)
-        columns, keys, kept = np.empty((p, n), np.float32), np.empty(p), 0
-        for part in chunks(p, n):
-            block, varying = unit_columns(x[:, part])
-            places, kept = slice(kept, kept + len(varying)), kept + len(varying)
-            projection = probe @ block
-            factor = np.copysign(np.sqrt(n), projection)
-            keys[places] = projection * factor
-            np.multiply(block.T, factor[:, None], out=columns[places], casting="same_kind")
-        if not kept:
+        z = rng.standard_normal(n)
+        columns = np.empty((p, n), np.float32)
+        sort_keys = np.empty(p)
+        count = 0
+        for chunk in chunks(p, n):
+            unit, varying = unit_columns(x[:, chunk])
+            filled = slice(count, count + len(varying))
+            count += len(varying)
+            projections = z @ unit
+            # A centred column of length √n has an SD of 1.
+            factors = np.copysign(np.sqrt(n), projections)
+            sort_keys[filled] = projections * factors
+            np.multiply(unit.T, factors[:, None], out=columns[filled], casting="same_kind")
+        if count == 0:
             return cls(np.zeros((1, n), np.float32))
-        _reorder(columns, rng.permutation(np.argsort(keys[:kept])))
-        return cls(columns[:kept], x)
+        _permute_in_place(columns, rng.permutation(np.argsort(sort_keys[:count])))
+        return cls(columns[:count], x)
 
     @cached_property
     def row_products(self) -> np.ndarray:
-        """The n × n Gram matrix, which serves every fold when p > n."""
+        """(n, n): XX', the Gram matrix of the rows, which serves every fold when p > n."""
         return self.columns.T @ self.columns
 
     @cached_property
-    def sparse(self) -> sparse_columns.SparseColumns:
-        return sparse_columns.find(self.columns)
+    def sparse(self) -> SparseColumns:
+        """The columns that nearly always have one value, with their other entries."""
+        return find_sparse_columns(self.columns)
 
     def keeping_sparse(self, scaling: Scaling) -> Scaling:
-        """Sparse columns are measured from their usual value instead of their mean."""
-        origin = np.where(self.sparse.is_sparse, self.sparse.usual, scaling.mean)
-        return Scaling(origin, scaling.inverse_sd)
+        """`scaling`, but with each sparse column centred at its mode, so that it stays sparse.
+
+        In a regression with an intercept, that changes the intercept alone.
+        """
+        centres = np.where(self.sparse.is_sparse, self.sparse.mode, scaling.mean)
+        return Scaling(centres, scaling.inverse_sd)
 
     def spread(self, row_sets: Sequence[np.ndarray], values: Sequence[np.ndarray]) -> np.ndarray:
-        """One row for each set: its values over its size at its rows, and zero elsewhere."""
+        """(k, n): for each of k sets of rows, its `values` divided by its size, and 0 elsewhere.
+
+        The product of the result with a column x is the mean of values · x over each set.
+        """
         matrix = np.zeros((len(row_sets), self.n), np.float32)
-        for line, rows, value in zip(matrix, row_sets, values, strict=True):
-            line[rows] = value / len(rows)
+        for vector, rows, set_values in zip(matrix, row_sets, values, strict=True):
+            vector[rows] = set_values / len(rows)
         return matrix
 
-    def products(self, lines: np.ndarray) -> np.ndarray:
-        """Of each line with each column."""
-        return np.hstack([lines @ self.columns[part].T for part in chunks(self.p, self.n)])
+    def products(self, vectors: np.ndarray) -> np.ndarray:
+        """(k, p): the inner product of each of the `vectors` (k, n) with each column."""
+        return np.hstack([vectors @ self.columns[chunk].T for chunk in chunks(self.p, self.n)])
 
     def shares(self, row_sets: Sequence[np.ndarray], weights: Weights = None) -> np.ndarray:
-        """One line for each set, whose product with a column is the column's mean over the set."""
-        own = [np.ones(1) if (w := on_rows(weights, rows)) is None else w for rows in row_sets]
-        return self.spread(row_sets, own)
+        """(k, n): each row's share of the weight of each of k sets of rows.
+
+        The product of the result with a column is the column's weighted mean over each set.
+        """
+        set_weights = []
+        for rows in row_sets:
+            rescaled = on_rows(weights, rows)
+            set_weights.append(np.ones(len(rows)) if rescaled is None else rescaled)
+        return self.spread(row_sets, set_weights)
 
     def scalings(self, row_sets: Sequence[np.ndarray], weights: Weights = None) -> list[Scaling]:
-        """The scaling over each set of rows, all from one pass. `weights` are those of all rows."""
+        """The weighted mean and 1/SD of every column over each set of rows. `weights` are (n,).
+
+        The variance is E[x²] − E[x]², so that one pass serves all sets and copies no rows, where
+        `core.standardise` would need a pass for each. That is accurate enough, since the columns
+        are already centred over all rows.
+        """
         distinct = {rows.tobytes(): rows for rows in row_sets}
         shares = self.shares(list(distinct.values()), weights)
-        mean, square = np.empty((2, len(distinct), self.p), np.float32)
-        for part in chunks(self.p, self.n):
-            mean[:, part] = shares @ self.columns[part].T
-            square[:, part] = shares @ np.square(self.columns[part]).T
-        variance = square - mean**2
-        # Below this share, the variance is rounding error.
-        inverse_sd = 1 / np.sqrt(np.where(variance > 1e-4 * square, variance, np.inf))
-        found = dict(zip(distinct, map(Scaling, mean, inverse_sd), strict=True))
-        return [found[rows.tobytes()] for rows in row_sets]
+        mean, mean_square = np.empty((2, len(distinct), self.p), np.float32)
+        for chunk in chunks(self.p, self.n):
+            mean[:, chunk] = shares @ self.columns[chunk].T
+            mean_square[:, chunk] = shares @ np.square(self.columns[chunk]).T
+        variance = mean_square - mean**2
+        varies = variance > _LEAST_VARIANCE_SHARE * mean_square
+        inverse_sd = 1 / np.sqrt(np.where(varies, variance, np.inf))
+        by_rows = dict(zip(distinct, map(Scaling, mean, inverse_sd), strict=True))
+        return [by_rows[rows.tobytes()] for rows in row_sets]
 
     def take(
         self,
         rows: np.ndarray,
-        chosen: np.ndarray | None = None,
+        indices: np.ndarray | None = None,
         scaling: Scaling | None = None,
         out: np.ndarray | None = None,
     ) -> np.ndarray:
-        """A copy of the chosen columns at `rows`, one column to a line."""
-        chosen = np.arange(self.p) if chosen is None else chosen
+        """(len(indices), len(rows)): a copy of some columns, or of all, rescaled by `scaling`."""
+        if indices is None:
+            indices = np.arange(self.p)
         if scaling is None:
             scaling = Scaling(np.zeros(self.p, np.float32), np.ones(self.p, np.float32))
-        taken = np.empty((len(chosen), len(rows)), np.float32) if out is None else out
-        _take(self.columns, rows, chosen, scaling.mean, scaling.inverse_sd, taken)
-        return taken
+        if out is None:
+            out = np.empty((len(indices), len(rows)), np.float32)
+        _copy_scaled(self.columns, rows, indices, scaling.mean, scaling.inverse_sd, out)
+        return out
 
 
 @kernel
-def _reorder(lines: np.ndarray, order: np.ndarray) -> None:
-    """Put line `order[j]` at j, in place: a copy would double the memory."""
-    for j in range(len(order)):
-        place = j
-        while order[place] != j:
-            source, order[place] = order[place], place
-            for i in range(lines.shape[1]):
-                lines[place, i], lines[source, i] = lines[source, i], lines[place, i]
-            place = source
-        order[place] = place
+def _permute_in_place(columns: np.ndarray, order: np.ndarray) -> None:
+    """Move column `order[j]` to j, one cycle at a time, since a copy would double the memory.
+
+    This overwrites `order`: order[j] = j marks a position that is done.
+    """
+    for start in range(len(order)):
+        j = start
+        while order[j] != start:
+            source = order[j]
+            for i in range(columns.shape[1]):
+                columns[j, i], columns[source, i] = columns[source, i], columns[j, i]
+            order[j] = j
+            j = source
+        order[j] = j
 
 
 @kernel
-def _take(
+def _copy_scaled(
     columns: np.ndarray,
     rows: np.ndarray,
-    chosen: np.ndarray,
-    mean: np.ndarray,
-    factor: np.ndarray,
-    taken: np.ndarray,
+    indices: np.ndarray,
+    means: np.ndarray,
+    inverse_sds: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    for a, j in enumerate(chosen):
-        source, line, centre, scale = columns[j], taken[a], mean[j], factor[j]
+    for position, j in enumerate(indices):
+        column = columns[j]
+        copy = out[position]
+        mean = means[j]
+        inverse_sd = inverse_sds[j]
         for i in range(len(rows)):
-            line[i] = (source[np.uint64(rows[i])] - centre) * scale
+            # An unsigned index spares numba the test for a negative one.
+            copy[i] = (column[np.uint64(rows[i])] - mean) * inverse_sd

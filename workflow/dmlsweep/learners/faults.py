@@ -1,4 +1,9 @@
-"""Tell a fault of the machine, which another run would not meet, from a failure on these data."""
+"""Tell a fault of the machine, such as a full disk, from a failure that these data cause.
+
+A failure on the data would recur, so it is a result: a stack goes on without the learner, and a
+sweep records the replication as failed. A fault of the machine might not recur, so it must stop the
+work, or else the numbers would depend on the machine.
+"""
 
 import re
 from collections.abc import Iterator
@@ -11,23 +16,26 @@ _NO_MEMORY = re.compile(
     r"|failed to map segment|can't start new thread",
     re.IGNORECASE,
 )
+# The text of an OSError, where a library quotes it in an error of another type.
 _NO_RESOURCE = re.compile(
     r"\[Errno \d+\]|No space left on device|Disk quota exceeded|Input/output error"
     r"|Too many open files|Stale file handle|Resource temporarily unavailable"
 )
 
 
-def _with_causes(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
-    if error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        grouped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-        for cause in (error.__cause__, error.__context__, *grouped):
-            yield from _with_causes(cause, seen)
+def _with_causes(error: BaseException | None, visited: set[int]) -> Iterator[BaseException]:
+    """Yield `error`, and each error that it was raised from or that it groups, at any depth."""
+    if error is None or id(error) in visited:
+        return
+    visited.add(id(error))
+    yield error
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    for cause in (error.__cause__, error.__context__, *members):
+        yield from _with_causes(cause, visited)
 
 
 def machine_fault(error: BaseException) -> MemoryError | OSError | None:
-    """The MemoryError or OSError that `error` is or stands for, if any."""
+    """The MemoryError or OSError that `error` is or wraps, or None if it is no such fault."""
     if isinstance(error, MemoryError | OSError):
         return error
     for cause in _with_causes(error, set()):

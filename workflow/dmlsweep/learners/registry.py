@@ -1,6 +1,8 @@
-"""Learners predict one column from X. Importing this loads no numerical library.
+"""The built-in learners by name, and what is known of a learner without running it.
 
-`task.py` describes what a learner is given and returns.
+In a library, a learner is a built-in name, a `Supplied` name or a scikit-learn estimator.
+Options are checked against this table while a study is read, so it names each function by a
+string, and importing it loads no numerical library. `task.py` describes those functions.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,40 +18,41 @@ class Learner(NamedTuple):
     function: str
     # Part of every cell's hash: raise it whenever the predictions change.
     revision: int = 1
-    # Whether its predictions are held near the range of the training rows' targets.
+    # Whether stacking clips its predictions to near the range of the training rows' targets.
     bounded: bool = True
     # The estimator's options that it reads.
     reads: tuple[str, ...] = ()
 
 
 class Supplied(str):
-    """The name of a learner from outside the package, which can give the learner itself."""
+    """The name of a learner in a plug-in. A subclass in `plugins` knows how to load it."""
 
     def prototype(self) -> Any:
+        """A scikit-learn estimator, or a class or function that returns one."""
         raise NotImplementedError
 
 
-_SETTINGS, _FOREST = ("settings",), ("trees", "columns")
+_SETTINGS = ("settings",)
+_FOREST = ("trees", "columns")
 LEARNERS: dict[str, Learner] = {
-    "lasso": Learner("linear.lasso:lasso", 3, reads=_SETTINGS),
-    "relaxed-lasso": Learner("linear.lasso:relaxed_lasso", 3, reads=_SETTINGS),
-    "dictionary-lasso": Learner("linear.dictionary:dictionary_lasso", 3, reads=_SETTINGS),
+    "lasso": Learner("linear.lasso:lasso", revision=3, reads=_SETTINGS),
+    "relaxed-lasso": Learner("linear.lasso:relaxed_lasso", revision=3, reads=_SETTINGS),
+    "dictionary-lasso": Learner("linear.dictionary:dictionary_lasso", revision=3, reads=_SETTINGS),
     "relaxed-dictionary-lasso": Learner(
-        "linear.dictionary:relaxed_dictionary_lasso", 3, reads=_SETTINGS
+        "linear.dictionary:relaxed_dictionary_lasso", revision=3, reads=_SETTINGS
     ),
     "post-lasso": Learner("linear.rigorous:post_lasso", reads=("penalty", "c", "gamma")),
-    "ridge": Learner("linear.ridge:ridge", 3),
-    "glm": Learner("linear.glm:glm", 3),
+    "ridge": Learner("linear.ridge:ridge", revision=3),
+    "glm": Learner("linear.glm:glm", revision=3),
     "ols": Learner("linear.least_squares:ols", bounded=False),
-    "knn": Learner("knn:knn", 3, reads=_SETTINGS),
-    "forest": Learner("trees.forest:forest", 3, reads=(*_SETTINGS, *_FOREST)),
-    "random-forest": Learner("trees.forest:random_forest", 2, reads=_FOREST),
-    "tuned-forest": Learner("trees.tuned_forest:tuned_forest", 2, reads=("trees",)),
-    "boosting": Learner("trees.boosting:boosting", 2, reads=_SETTINGS),
+    "knn": Learner("knn:knn", revision=3, reads=_SETTINGS),
+    "forest": Learner("trees.forest:forest", revision=3, reads=(*_SETTINGS, *_FOREST)),
+    "random-forest": Learner("trees.forest:random_forest", revision=2, reads=_FOREST),
+    "tuned-forest": Learner("trees.tuned_forest:tuned_forest", revision=2, reads=("trees",)),
+    "boosting": Learner("trees.boosting:boosting", revision=2, reads=_SETTINGS),
     "xgboost": Learner("trees.xgb:xgboost", reads=_SETTINGS),
     "zero": Learner("zero:zero", bounded=False),
 }
-OPTIONS = {key for learner in LEARNERS.values() for key in learner.reads}
 
 
 def _is_built_in(learner: Any) -> bool:
@@ -57,27 +60,37 @@ def _is_built_in(learner: Any) -> bool:
 
 
 def checked(learner: Any) -> Any:
-    """A built-in name, a supplied one or a scikit-learn estimator."""
+    """Return `learner` if a library may hold it, and otherwise raise an InputError."""
     if _is_built_in(learner) or isinstance(learner, Supplied) or hasattr(learner, "fit"):
         return learner
     raise unknown("learner", learner, LEARNERS)
 
 
 def names(library: Iterable[Any]) -> list[str]:
-    """A distinct name for each learner, for tables of weights."""
-    found: list[str] = []
-    for learner in library:
+    """A name for each learner, for tables of weights. A repeated name gets its position added."""
+    distinct: list[str] = []
+    for position, learner in enumerate(library, start=1):
         name = learner.rpartition(":")[2] if isinstance(learner, str) else type(learner).__name__
-        found.append(f"{name}-{len(found) + 1}" if name in found else name)
-    return found
+        distinct.append(f"{name}-{position}" if name in distinct else name)
+    return distinct
 
 
 def revisions(library: Iterable[Any]) -> dict[str, int]:
+    """The revision of each built-in learner in the library."""
     return {name: LEARNERS[name].revision for name in library if _is_built_in(name)}
 
 
 def options_read(library: Iterable[Any]) -> set[str]:
-    return {key for name in library if _is_built_in(name) for key in LEARNERS[name].reads}
+    """The estimator's options that at least one learner in the library reads."""
+    options: set[str] = set()
+    for learner in library:
+        if _is_built_in(learner):
+            options.update(LEARNERS[learner].reads)
+    return options
+
+
+# Every option that exists for the sake of some learner.
+OPTIONS = options_read(LEARNERS)
 
 
 def is_bounded(learner: Any) -> bool:
@@ -85,6 +98,10 @@ def is_bounded(learner: Any) -> bool:
 
 
 def load(learner: Any) -> Callable[..., Any]:
+    """Import the learner's function, which takes a Batch and returns a Prediction for each task."""
     if _is_built_in(learner):
         return resolve_name(f"{__package__}.{LEARNERS[learner].function}")
-    return partial(resolve_name(f"{__package__}.external:external"), learner)
+    from dmlsweep.learners.external import scikit_learn
+
+    source = learner.prototype() if isinstance(learner, Supplied) else learner
+    return partial(scikit_learn, source, learner)

@@ -1,14 +1,16 @@
-"""What a learner is asked and what it answers.
+"""The interface of a learner: a function from a Batch of tasks to one Prediction for each.
 
-A learner is a function from a Batch to one Prediction for each task. It gets all folds and
-nuisances at once, so that it can share work between them. It may read a task's target at the
-training rows only.
+A task is one nuisance function in one outer fold of cross-fitting. Its training rows are divided
+again into inner folds, on which the learner tunes itself and on which nested stacking weights the
+learners. A learner gets all folds and nuisances at once, so that it can share work between them.
+It may read a task's target at the training rows only.
+
+A set of rows is always an array of row numbers in the whole data, which have n rows.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -25,6 +27,8 @@ _ENOUGH_VALIDATION_ROWS = 2000
 
 
 class Split(NamedTuple):
+    """A task's training rows, divided into one inner fold (`validation`) and the others (`fit`)."""
+
     fit: np.ndarray
     validation: np.ndarray
 
@@ -36,15 +40,17 @@ class Task:
     column: Target
     train: np.ndarray
     test: np.ndarray
-    # The inner fold of each training row, for tuning and for stacking.
+    # (len(train),): the inner fold of each training row.
     inner_folds: np.ndarray
     seed: int
+    # Whether stacking needs out-of-fold predictions for the training rows too.
     wants_inner: bool = False
-    # Sample weights with a mean of one, for all rows.
+    # (n,): sample weights with a mean of one.
     weights: Weights = None
 
     @property
     def target(self) -> np.ndarray:
+        """(n,): the standardised values, in whose units a learner predicts."""
         return self.column.values
 
     @property
@@ -52,26 +58,34 @@ class Task:
         return self.column.binary
 
     def weights_on(self, rows: np.ndarray) -> Weights:
+        """The sample weights of `rows`, rescaled to a mean of one."""
         return on_rows(self.weights, rows)
 
     def counts(self, rows: np.ndarray) -> np.ndarray:
-        """Weights that add up to the effective number of rows (Kish), for limits on leaf sizes."""
+        """The weights of `rows`, rescaled to add up to Kish's effective sample size, (Σw)² / Σw².
+
+        A limit such as the smallest leaf size then counts effective rows.
+        """
         weights = self.weights_on(rows)
         return np.ones(len(rows)) if weights is None else weights / np.mean(weights**2)
 
     def total(self, losses: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The weighted sum over the last axis, on one scale for all sets of rows."""
+        """The weighted sum of `losses` (..., len(rows)) over the rows.
+
+        The weights are not rescaled, so that the sums of different splits can be added.
+        """
         return losses.sum(axis=-1) if self.weights is None else losses @ self.weights[rows]
 
     @cached_property
     def splits(self) -> list[Split]:
         """The inner splits: all of them for stacking, otherwise as many as tuning needs."""
-        splits: list[Split] = []
+        splits = []
+        validation_rows = 0
         for fold in np.flatnonzero(np.bincount(self.inner_folds)):
-            held = self.inner_folds == fold
-            splits.append(Split(self.train[~held], self.train[held]))
-            validated = sum(len(split.validation) for split in splits)
-            if validated >= _ENOUGH_VALIDATION_ROWS and not self.wants_inner:
+            in_fold = self.inner_folds == fold
+            splits.append(Split(self.train[~in_fold], self.train[in_fold]))
+            validation_rows += len(splits[-1].validation)
+            if validation_rows >= _ENOUGH_VALIDATION_ROWS and not self.wants_inner:
                 break
         return splits
 
@@ -82,17 +96,17 @@ class Task:
         return [
             Task(
                 self.column,
-                rows,
-                validation,
-                folds[rows],
-                self.seed + 1 + index,
+                train=split.fit,
+                test=split.validation,
+                inner_folds=folds[split.fit],
+                seed=self.seed + 1 + index,
                 weights=self.weights,
             )
-            for index, (rows, validation) in enumerate(self.splits)
+            for index, split in enumerate(self.splits)
         ]
 
     def in_training_order(self, by_split: Sequence[np.ndarray]) -> np.ndarray | None:
-        """Join the predictions for each split's validation rows, if they are wanted."""
+        """Join the predictions for each split's validation rows into a `Prediction.inner`."""
         if not self.wants_inner:
             return None
         joined = np.empty(len(self.target))
@@ -102,45 +116,55 @@ class Task:
 
 
 class Prediction(NamedTuple):
+    """A learner's estimates of E[target | X] for one task."""
+
+    # (len(test),).
     test: np.ndarray
-    # Out-of-fold predictions for the training rows. Without them, stacking refits on each split.
+    # (len(train),), out of fold. If they are wanted and missing, stacking refits on each split.
     inner: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
+    """Tasks that have the same controls and the same library of learners."""
+
     controls: Controls
     tasks: Sequence[Task]
-    # The estimator's resolved options, and the learners that will be run on this batch.
+    # The estimator's resolved options.
     options: Mapping[str, Any] = field(default_factory=dict)
+    # The learners that will be run on this batch.
     library: Sequence[Any] = ()
     _shared: dict[str, Any] = field(default_factory=dict, init=False)
 
     @property
     def published(self) -> bool:
+        """Whether learners take the settings of the papers, and not our tuned ones."""
         return self.options.get("settings") == "published"
 
     def shared(self, name: str, compute: Callable[[], Shared]) -> Shared:
-        """Work that several learners need, done by the first to ask."""
+        """Return the result of `compute`, which only the first learner to ask for `name` runs."""
         if name not in self._shared:
             self._shared[name] = compute()
         return self._shared[name]
 
     def by_training_set(self, fit: Callable[[list[Task]], list[Prediction]]) -> list[Prediction]:
-        """Fit together the tasks that differ only in their target."""
-        groups: dict[tuple[bytes | int, ...], list[Task]] = {}
+        """Call `fit` once for each group of tasks with the same rows, inner folds and weights."""
+        groups: dict[tuple[bytes, bytes, bytes, int], list[Task]] = {}
         for task in self.tasks:
-            key = (task.train.tobytes(), task.test.tobytes(), task.inner_folds.tobytes())
-            groups.setdefault((*key, id(task.weights)), []).append(task)
-        fitted = parallel_map(fit, groups.values())
-        found = dict(zip(chain(*groups.values()), chain(*fitted), strict=True))
-        return [found[task] for task in self.tasks]
+            rows = (task.train.tobytes(), task.test.tobytes(), task.inner_folds.tobytes())
+            groups.setdefault((*rows, id(task.weights)), []).append(task)
+        by_group = parallel_map(fit, groups.values())
+        by_task: dict[Task, Prediction] = {}
+        for tasks, predictions in zip(groups.values(), by_group, strict=True):
+            by_task.update(zip(tasks, predictions, strict=True))
+        return [by_task[task] for task in self.tasks]
 
 
 def best_steps(losses: np.ndarray) -> tuple[int, np.ndarray]:
-    """From losses by split and tuning step: the best step, and the best without each split.
+    """From validation losses (splits, steps): the best step, and the best without each split.
 
-    The second keeps a validation row from choosing the step at which it is itself predicted.
+    A step is one value of a tuning parameter. The second result, (splits,), is for inner
+    predictions: it keeps a validation row from choosing the step at which it is itself predicted.
     """
     total = losses.sum(axis=0)
     return int(total.argmin()), (total - losses).argmin(axis=1)

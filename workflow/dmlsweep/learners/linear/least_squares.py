@@ -1,4 +1,4 @@
-"""Exact least squares, for a few columns."""
+"""Exact least squares, for a few columns: minimise Σᵢ wᵢ(yᵢ − α − xᵢ'β)², for sample weights w."""
 
 import numpy as np
 
@@ -6,18 +6,38 @@ from dmlsweep.errors import InfeasibleError
 from dmlsweep.learners.task import Batch, Prediction
 from dmlsweep.learners.weights import mean, roots, weighted
 
+# A singular value below this share of the largest counts as zero. The columns were rounded to
+# single precision, so an exact collinearity leaves about 1e-7.
+_RANK_TOLERANCE = 1e-6
+
+
+def least_squares_slopes(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """(k,): the slopes of `target` (n,) on `columns` (k, n), with no constant.
+
+    If the columns are collinear, this is the solution of least norm.
+    """
+    return np.linalg.lstsq(columns.T.astype(float, copy=False), target, rcond=_RANK_TOLERANCE)[0]
+
 
 def ols(batch: Batch) -> list[Prediction]:
-    found = []
+    """Regress on all controls and a constant. A binary target gets a linear probability model."""
+    controls = batch.controls
+    predictions = []
     for task in batch.tasks:
-        if batch.controls.p + 1 >= len(task.train):
+        if controls.p + 1 >= len(task.train):
             raise InfeasibleError(
-                f"least squares cannot fit {batch.controls.p} columns to {len(task.train)} rows"
+                f"least squares cannot fit {controls.p} columns to {len(task.train)} rows"
             )
-        known, target = batch.controls.take(task.train).astype(float), task.target[task.train]
+        columns = controls.take(task.train).astype(float)
+        target = task.target[task.train]
         weights = task.weights_on(task.train)
-        centre, level = weighted(known, weights).mean(axis=1, keepdims=True), mean(target, weights)
-        known, target = (weighted(v, roots(weights)) for v in (known - centre, target - level))
-        slopes = np.linalg.lstsq(known.T, target, rcond=1e-6)[0]
-        found.append(Prediction(level + slopes @ (batch.controls.take(task.test) - centre)))
-    return found
+        column_means = weighted(columns, weights).mean(axis=1, keepdims=True)
+        target_mean = mean(target, weights)
+        root_weights = roots(weights)
+        slopes = least_squares_slopes(
+            weighted(columns - column_means, root_weights),
+            weighted(target - target_mean, root_weights),
+        )
+        fitted = target_mean + slopes @ (controls.take(task.test) - column_means)
+        predictions.append(Prediction(fitted))
+    return predictions

@@ -1,7 +1,23 @@
-"""The steps of a linear or logistic lasso path, on one working set.
+"""One linear or logistic lasso fit on a working set, by proximal Newton steps.
 
-Each step minimises a quadratic. For the logistic loss that is a model of it, whose gradient is
-worked out afresh once the fit has moved, and whose curvature only once it no longer serves.
+For k terms zᵢ in each of n rows, and row weights wᵢ that add up to one, the objective is
+
+    Σᵢ wᵢ ℓ(yᵢ, zᵢ'β) + Σⱼ λⱼ|βⱼ|,
+
+    linear:    ℓ(y, η) = ½(y − η)²         with the fitted mean μ = η,
+    logistic:  ℓ(y, η) = ln(1 + e^η) − yη  with the fitted mean μ = 1 / (1 + e^−η).
+
+A proximal Newton step (Lee, Sun and Saunders, 2014) replaces the loss by a quadratic model with
+
+    score    s = Σᵢ wᵢ(yᵢ − μᵢ)zᵢ,
+    Hessian  G = Σᵢ wᵢvᵢzᵢzᵢ',  where vᵢ is 1 (linear) or μᵢ(1 − μᵢ) (logistic),
+
+and minimises that with the penalty, which `active_set.py` does. The linear loss is its own model,
+so one step solves it. The logistic loss takes several, in which s costs nk operations and G costs
+nk². So s is recomputed only once the fit has moved, and G only once convergence slows, and only for
+the terms that are nonzero or likely to enter.
+
+The length of a step δ is √(δ'Gδ), whose square is about twice the change in the mean loss.
 """
 
 from typing import NamedTuple
@@ -9,216 +25,253 @@ from typing import NamedTuple
 import numpy as np
 
 from dmlsweep.core.kernels import summing_kernel, summing_part
-from dmlsweep.learners.linear.active_set import ENTRY, RIDGE, Quadratic, minimise
-from dmlsweep.learners.linear.working_set import WorkingSet, combine, fill_gram, sum_products
+from dmlsweep.learners.linear.active_set import (
+    ENTRY_FACTOR,
+    RIDGE,
+    QuadraticModel,
+    minimise,
+    new_model,
+)
+from dmlsweep.learners.linear.working_set import (
+    WorkingSet,
+    fill_gram,
+    fill_inner_products,
+    fill_linear_predictor,
+)
 
-PENALISED, RELAXED = 0, 1
-
-# The relaxed fit keeps this share of the penalty, which bounds it under separation or collinearity.
-_RELAXATION = 0.02
-_LARGEST_RELAXED_SUPPORT = 150
-
-# Distances are in the model's own metric, whose square is about twice the change in mean loss.
-# The model is trusted this far, as a share of the target's SD; it errs by a fraction of that.
-_TRUSTED_DISTANCE = 1e-2
+# The model is trusted this far from where its score was computed, as a share of the target's SD.
+# It errs by a fraction of that.
+_TRUST_RADIUS = 1e-2
+# A longer step is cut to this length, as the Hessian changes too much on the way.
 _LONGEST_STEP = 0.5
-# The curvature is renewed when a correction is more than this share of the step before it.
+# The Hessian is recomputed when a step is more than this share of the one before it.
 _SLOWEST_CONVERGENCE = 0.35
-# The curvature also covers some terms whose gradient is this near their penalty.
-_LOOKAHEAD, _FEWEST_AHEAD = 0.5, 12
-# Damps the step where fitted probabilities are extreme.
-_LEAST_CURVATURE = 1e-4
-_MOST_CORRECTIONS = 30
+# The Hessian also covers some zero terms whose |score| is at least this share of their penalty.
+_NEAR_ENTRY = 0.5
+# It covers at most this many of those, and one more for every two terms in use.
+_SPARE_TERMS = 12
+# A floor for μ(1 − μ), which damps the step where fitted probabilities are extreme.
+_LEAST_VARIANCE = 1e-4
+# A guard for the Newton steps, and for the halvings of each. A few of either are usual.
+_MOST_ITERATIONS = 30
 
 
-class PathProblem(NamedTuple):
+class LassoData(NamedTuple):
     terms: WorkingSet
+    # Both are (n,), in float32. The weights add up to one.
     target: np.ndarray
-    # The rows' weights, which add up to one.
-    shares: np.ndarray
+    weights: np.ndarray
     logistic: bool
-    sd: float
+    target_sd: float
 
 
-class PathState(NamedTuple):
-    model: Quadratic
-    # Which terms the model's curvature covers.
-    covered: np.ndarray
-    # The residuals where the gradient was last worked out, and how far the fit has moved since.
+class NewtonState(NamedTuple):
+    """A fit in progress, which kernels change in place."""
+
+    model: QuadraticModel
+    # (k,): the terms that the model's Hessian covers.
+    in_hessian: np.ndarray
+    # (n,): y − μ, at the point where the score was last computed from the data.
     residual: np.ndarray
+    # (1,): the total length of the steps since then.
     drift: np.ndarray
 
 
-def starting_fit(sample: PathProblem, beta: np.ndarray, like: PathState | None = None) -> PathState:
-    """Linear fits have one curvature, so the relaxed one shares that of the fit it is `like`."""
-    size, shares = len(beta), like is not None and not sample.logistic
-    gram = like.model.gram if like and shares else np.empty((size, size))
-    lower, order, none = np.empty((size, size)), np.empty(size, np.int64), np.zeros(1, np.int64)
-    model = Quadratic(gram, np.empty(size), beta.copy(), lower, order, none)
-    everything = np.ones(size, bool)
-    fit = PathState(
-        model, np.full(size, shares), np.empty(len(sample.target), np.float32), np.zeros(1)
+def initial_state(
+    data: LassoData, beta: np.ndarray, hessian: np.ndarray | None = None
+) -> NewtonState:
+    """Start at `beta` (k,). The linear loss has one Hessian, which another fit may hand over."""
+    k = len(beta)
+    model = new_model(np.empty((k, k)) if hessian is None else hessian, beta)
+    state = NewtonState(
+        model,
+        in_hessian=np.full(k, hessian is not None),
+        residual=np.empty(len(data.target), np.float32),
+        drift=np.zeros(1),
     )
-    evaluate(sample, fit, everything)
-    if not sample.logistic:
-        if not shares:
-            _renew_curvature(sample, fit, everything)
-        model.gradient[:] -= RIDGE * gram.diagonal() * beta
-    return fit
+    all_terms = np.ones(k, bool)
+    compute_score(data, state, all_terms)
+    if not data.logistic:
+        if hessian is None:
+            _compute_hessian(data, state, all_terms)
+        # The score is never recomputed, so it must belong to the same ridge as the Hessian.
+        model.score[:] -= RIDGE * model.gram.diagonal() * beta
+    return state
 
 
 @summing_kernel
-def evaluate(sample: PathProblem, fit: PathState, wanted: np.ndarray) -> None:
-    """Work out the residuals, and the gradient of the `wanted` terms."""
-    residual, target, shares = fit.residual, sample.target, sample.shares
-    combine(sample.terms, fit.model.beta, residual)
-    if sample.logistic:
-        for i in range(len(residual)):
-            residual[i] = np.exp(-residual[i])
-        for i in range(len(residual)):
-            residual[i] = np.float32(1) / (np.float32(1) + residual[i])
-    scores = np.empty_like(residual)
-    for i in range(len(residual)):
-        residual[i] = target[i] - residual[i]
-        scores[i] = shares[i] * residual[i]
-    sum_products(sample.terms, scores, wanted, fit.model.gradient)
-    fit.drift[0] = 0
+def compute_score(data: LassoData, state: NewtonState, wanted: np.ndarray) -> None:
+    """Compute the residuals at the current β, and from them the score of the `wanted` terms."""
+    target = data.target
+    weights = data.weights
+    residual = state.residual
+    n = len(residual)
+    # Holds η and then μ, and at last the weighted residuals.
+    values = np.empty_like(residual)
+    fill_linear_predictor(data.terms, state.model.beta, values)
+    if data.logistic:
+        # The division has a loop of its own, so that it can use vector instructions.
+        for i in range(n):
+            values[i] = np.exp(-values[i])
+        for i in range(n):
+            values[i] = np.float32(1) / (np.float32(1) + values[i])
+    for i in range(n):
+        residual[i] = target[i] - values[i]
+        values[i] = weights[i] * residual[i]
+    fill_inner_products(data.terms, values, wanted, state.model.score)
+    state.drift[0] = 0
 
 
 @summing_kernel
-def _renew_curvature(sample: PathProblem, fit: PathState, wanted: np.ndarray) -> None:
-    weights, gram = sample.shares.copy(), fit.model.gram
-    for i in range(len(weights) if sample.logistic else 0):
-        miss = abs(fit.residual[i])
-        weights[i] *= max(miss * (1 - miss), _LEAST_CURVATURE)
-    fill_gram(sample.terms, weights, wanted, gram)
+def _compute_hessian(data: LassoData, state: NewtonState, wanted: np.ndarray) -> None:
+    """Compute G for the `wanted` terms, at the residuals that `compute_score` left."""
+    weights = data.weights.copy()
+    if data.logistic:
+        for i in range(len(weights)):
+            # As y is 0 or 1, |y − μ| is μ or 1 − μ.
+            error = abs(state.residual[i])
+            weights[i] *= max(error * (1 - error), _LEAST_VARIANCE)
+    gram = state.model.gram
+    fill_gram(data.terms, weights, wanted, gram)
     for j in range(len(gram)):
         gram[j, j] *= 1 + RIDGE
-        fit.covered[j] = wanted[j]
-    fit.model.size[0] = 0
+        state.in_hessian[j] = wanted[j]
+    state.model.active_count[0] = 0
 
 
 @summing_part
-def _worth_covering(sample: PathProblem, fit: PathState, penalties: np.ndarray) -> np.ndarray:
-    """Sparse terms cost next to nothing. Of the dense, those in use and the next to enter."""
-    beta, gradient, dense = fit.model.beta, fit.model.gradient, sample.terms.dense_terms
-    wanted, nearness, in_use = np.ones(len(beta), np.bool_), np.zeros(len(beta)), 0
-    for j in dense:
-        wanted[j] = beta[j] != 0 or j == 0
-        in_use += 1 if wanted[j] else 0
-        nearness[j] = 0.0 if wanted[j] else abs(gradient[j]) / penalties[j]
-    for _ in range(_FEWEST_AHEAD + in_use // 2):
-        nearest = nearness.argmax()
-        if nearness[nearest] < _LOOKAHEAD:
-            break
-        wanted[nearest], nearness[nearest] = True, 0.0
-    return wanted
-
-
-@summing_part
-def _lacks_a_term(fit: PathState, penalties: np.ndarray) -> bool:
-    for j, penalty in enumerate(penalties):
-        if not fit.covered[j] and abs(fit.model.gradient[j]) >= ENTRY * penalty:
-            return True
-    return False
-
-
-@summing_part
-def _fit_logistic(
-    sample: PathProblem, fit: PathState, penalties: np.ndarray, allowed: np.ndarray, stale: bool
+def restrict_to_support(
+    data: LassoData, state: NewtonState, penalties: np.ndarray, support: np.ndarray
 ) -> None:
-    """Proximal Newton steps on the `allowed` terms."""
-    beta, gradient, size = fit.model.beta, fit.model.gradient, len(penalties)
-    offered, trusted, last = np.empty(size), _TRUSTED_DISTANCE * sample.sd, np.inf
-    for _ in range(_MOST_CORRECTIONS):
-        if stale:
-            _renew_curvature(sample, fit, _worth_covering(sample, fit, penalties))
-        for j in range(size):
-            offered[j] = penalties[j] if fit.covered[j] else np.inf
-        start, slope = beta.copy(), gradient.copy()
-        minimise(fit.model, offered)
-        expected = _gradient_lost(fit.model, start, slope)
-        distance = np.sqrt(max(expected, 0.0))
-        fit.drift[0] += distance
-        converged, length = fit.drift[0] <= trusted, min(1.0, _LONGEST_STEP / distance)
-        for _ in range(0 if converged else _MOST_CORRECTIONS):
-            for j in range(size if length < 1 else 0):
-                beta[j] = start[j] + length * (beta[j] - start[j])
-            evaluate(sample, fit, allowed)
-            expected *= length
-            # With over twice the curvature that the model expected, the loss may have risen.
-            if distance <= trusted or _gradient_lost(fit.model, start, slope) <= 2 * expected:
-                break
-            length = 0.5
-        stale = _lacks_a_term(fit, penalties)
-        if converged and not stale:
-            return
-        stale |= length < 1 or (not converged and distance > _SLOWEST_CONVERGENCE * last)
-        last = distance
+    """Prepare a logistic fit for `fit_lasso` on other terms than before: the mask `support`.
+
+    Terms that have left go at once, and those that have joined need a score and a Hessian.
+    """
+    beta = state.model.beta
+    support_changed = False
+    for j in range(len(beta)):
+        if support[j] != (beta[j] != 0):
+            support_changed = True
+        if not support[j]:
+            beta[j] = 0
+    if support_changed:
+        compute_score(data, state, support)
+    if _hessian_lacks_a_violator(state, penalties):
+        # Discard the Hessian, so that `fit_lasso` starts by computing one.
+        state.in_hessian[:] = False
 
 
 @summing_part
-def _gradient_lost(model: Quadratic, start: np.ndarray, slope: np.ndarray) -> float:
-    """Along the move from `start`, where the gradient was `slope`: its squared distance."""
+def fit_lasso(
+    data: LassoData, state: NewtonState, penalties: np.ndarray, allowed: np.ndarray
+) -> None:
+    """Move to the minimum under `penalties` (k,), which are infinite outside the mask `allowed`.
+
+    A logistic fit has converged once the model's minimum lies within the trust radius.
+    """
+    model = state.model
+    if not data.logistic:
+        minimise(model, penalties)
+        return
+    # Every Hessian covers the constant, so this asks whether there is none.
+    needs_hessian = not state.in_hessian[0]
+    radius = _TRUST_RADIUS * data.target_sd
+    model_penalties = np.empty(len(penalties))
+    last_length = np.inf
+    for _ in range(_MOST_ITERATIONS):
+        if needs_hessian:
+            _compute_hessian(data, state, _terms_for_hessian(data, state, penalties))
+        for j in range(len(penalties)):
+            model_penalties[j] = penalties[j] if state.in_hessian[j] else np.inf
+        start = model.beta.copy()
+        start_score = model.score.copy()
+        minimise(model, model_penalties)
+        squared_length = _curvature_along_step(model, start, start_score)
+        length = np.sqrt(max(squared_length, 0.0))
+        state.drift[0] += length
+
+        if state.drift[0] <= radius:
+            if not _hessian_lacks_a_violator(state, penalties):
+                return
+            needs_hessian = True
+        else:
+            was_shortened = _line_search(data, state, allowed, start, start_score, squared_length)
+            is_slow = length > _SLOWEST_CONVERGENCE * last_length
+            needs_hessian = was_shortened or is_slow or _hessian_lacks_a_violator(state, penalties)
+        last_length = length
+
+
+@summing_part
+def _line_search(
+    data: LassoData,
+    state: NewtonState,
+    allowed: np.ndarray,
+    start: np.ndarray,
+    start_score: np.ndarray,
+    squared_length: float,
+) -> bool:
+    """Shorten the step from `start` until it is safe, and return whether that was needed.
+
+    With over twice the curvature that the model expected along the step, the loss may have risen.
+    That test needs only the score, which is left up to date, and never the loss itself.
+    """
+    beta = state.model.beta
+    length = np.sqrt(max(squared_length, 0.0))
+    is_trusted = length <= _TRUST_RADIUS * data.target_sd
+    expected = squared_length
+    factor = min(1.0, _LONGEST_STEP / length)
+    for _ in range(_MOST_ITERATIONS):
+        if factor < 1:
+            for j in range(len(beta)):
+                beta[j] = start[j] + factor * (beta[j] - start[j])
+        compute_score(data, state, allowed)
+        expected *= factor
+        if is_trusted or _curvature_along_step(state.model, start, start_score) <= 2 * expected:
+            break
+        factor = 0.5
+    return factor < 1
+
+
+@summing_part
+def _curvature_along_step(
+    model: QuadraticModel, start: np.ndarray, start_score: np.ndarray
+) -> float:
+    """δ'(s₀ − s), for the step δ from `start`, where the score was s₀.
+
+    While s is the model's score this is δ'Gδ. Once s is recomputed it is the loss's curvature.
+    """
     total = 0.0
     for j in range(len(start)):
-        total += (model.beta[j] - start[j]) * (slope[j] - model.gradient[j])
+        total += (model.beta[j] - start[j]) * (start_score[j] - model.score[j])
     return total
 
 
 @summing_part
-def _refit_logistic(
-    sample: PathProblem, fit: PathState, penalties: np.ndarray, chosen: np.ndarray
-) -> None:
-    """The terms that have left the support go at once, and those that joined need a gradient."""
-    beta, changed = fit.model.beta, False
-    for j in range(len(beta)):
-        changed |= chosen[j] != (beta[j] != 0)
-        beta[j] *= chosen[j]
-    if changed:
-        evaluate(sample, fit, chosen)
-    _fit_logistic(sample, fit, penalties, chosen, _lacks_a_term(fit, penalties))
-
-
-@summing_kernel
-def follow(
-    sample: PathProblem,
-    penalised: PathState,
-    relaxed: PathState,
-    penalties: np.ndarray,
-    steps: np.ndarray,
-    largest_support: int,
-    every_step: bool,
-    coefficients: np.ndarray,
-) -> int:
-    """Fill in `coefficients` at `steps`, until the support passes its limit. Returns the last step.
-
-    If they have room for relaxed fits, these are made at `every_step` or only at the last.
-    """
-    beta, size = penalised.model.beta, len(penalised.covered)
-    own, chosen, everything = np.zeros(size), np.empty(size, np.bool_), np.ones(size, np.bool_)
-    for step in steps:
-        for j in range(size):
-            own[j] = penalties[step] if j else 0.0
-        if sample.logistic:
-            _fit_logistic(sample, penalised, own, everything, not penalised.covered[0])
+def _terms_for_hessian(data: LassoData, state: NewtonState, penalties: np.ndarray) -> np.ndarray:
+    """A mask (k,) of the dense terms in use or likeliest to enter, and of all the sparse ones."""
+    beta = state.model.beta
+    wanted = np.ones(len(beta), np.bool_)
+    kkt_ratio = np.zeros(len(beta))
+    in_use = 0
+    for j in data.terms.dense_terms:
+        if j == 0 or beta[j] != 0:
+            in_use += 1
         else:
-            minimise(penalised.model, own)
-        support = 0
-        for j in range(size):
-            chosen[j] = beta[j] != 0 or j == 0
-            support += chosen[j]
-            own[j] = _RELAXATION * own[j] if chosen[j] else np.inf
-            coefficients[-1, step, j] = coefficients[PENALISED, step, j] = beta[j]
-        is_last = support > largest_support or step == steps[-1]
-        is_small = support <= min(_LARGEST_RELAXED_SUPPORT, len(sample.target) // 3)
-        if len(coefficients) > RELAXED and is_small and (every_step or is_last):
-            if sample.logistic:
-                _refit_logistic(sample, relaxed, own, chosen)
-            else:
-                minimise(relaxed.model, own)
-            for j in range(size):
-                coefficients[RELAXED, step, j] = relaxed.model.beta[j]
-        if is_last:
+            wanted[j] = False
+            kkt_ratio[j] = abs(state.model.score[j]) / penalties[j]
+    for _ in range(_SPARE_TERMS + in_use // 2):
+        nearest = kkt_ratio.argmax()
+        if kkt_ratio[nearest] < _NEAR_ENTRY:
             break
-    return step
+        wanted[nearest] = True
+        kkt_ratio[nearest] = 0.0
+    return wanted
+
+
+@summing_part
+def _hessian_lacks_a_violator(state: NewtonState, penalties: np.ndarray) -> bool:
+    """Whether a term should enter the fit, but cannot because the Hessian does not cover it."""
+    for j, penalty in enumerate(penalties):
+        if not state.in_hessian[j] and abs(state.model.score[j]) >= ENTRY_FACTOR * penalty:
+            return True
+    return False
