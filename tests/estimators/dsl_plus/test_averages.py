@@ -10,9 +10,17 @@ from sklearn.base import BaseEstimator
 import dmlsweep
 from dmlsweep import Data
 from dmlsweep.core.parallel import using_threads
-from dmlsweep.estimators.dsl_plus.averages.grid import HINGE_UP, Factor, Grid, dummy
-from dmlsweep.estimators.dsl_plus.averages.regression import SplineDraw
-from dmlsweep.estimators.dsl_plus.averages.surface import Regressors, Surface
+from dmlsweep.estimators.dsl_plus.averages.grid import (
+    HINGE_UP,
+    SplineFactor,
+    SplineGrid,
+    dummy_factor,
+)
+from dmlsweep.estimators.dsl_plus.averages.outcome_regression import (
+    OutcomeRegression,
+    SharedRegressors,
+)
+from dmlsweep.estimators.dsl_plus.averages.spline_regression import SplineDraw
 from dmlsweep.estimators.fit import fit
 from dmlsweep.estimators.registry import built_in_method
 from dmlsweep.learners.target import Target
@@ -34,10 +42,10 @@ def att(data, **options):
 
 def test_with_little_noise_the_effect_is_found_almost_exactly():
     data = sample(1000, noise=0.1)
-    found = att(data)
-    assert found.estimate == pytest.approx(data.truth["sample-att"], abs=0.03)
-    assert found.se < 0.03
-    assert found.extras["imbalance_after"] < 0.02 < 0.3 < found.extras["imbalance_before"]
+    result = att(data)
+    assert result.estimate == pytest.approx(data.truth["sample-att"], abs=0.03)
+    assert result.se < 0.03
+    assert result.extras["imbalance_after"] < 0.02 < 0.3 < result.extras["imbalance_before"]
 
 
 def test_units_offsets_and_the_order_of_columns_change_nothing():
@@ -48,57 +56,64 @@ def test_units_offsets_and_the_order_of_columns_change_nothing():
 
 
 def test_threads_change_nothing():
-    method, found = built_in_method("dsl-plus", {"estimand": "ate"}), set()
+    method = built_in_method("dsl-plus", {"estimand": "ate"})
+    results = set()
     for threads in (1, 3):
         with using_threads(threads):
             (each,) = fit(method, sample(), np.random.default_rng(0))
-        found.add((each.estimate, each.se))
-    assert len(found) == 1
+        results.add((each.estimate, each.se))
+    assert len(results) == 1
 
 
 def test_the_users_own_learners_serve_in_place_of_the_search():
-    own = att(sample(), learners=["ols"])
+    chosen = att(sample(), learners=["ols"])
     plain = att(sample(), method="dml-lasso", learners=["ols"], variance="jackknife")
-    assert (own.estimate, own.se) == pytest.approx((plain.estimate, plain.se))
+    assert (chosen.estimate, chosen.se) == pytest.approx((plain.estimate, plain.se))
 
 
-def test_thousands_of_idle_controls_are_screened_out():
+def test_thousands_of_irrelevant_controls_are_screened_out():
     data = sample(400, 3000, noise=0.5)
     assert att(data).estimate == pytest.approx(data.truth["sample-att"], abs=0.25)
 
 
 @pytest.mark.parametrize("in_outcome", [False, True])
-def test_one_wild_control_does_not_decide(in_outcome):
+def test_one_outlier_in_a_control_does_not_decide(in_outcome):
     data = sample()
-    row, x, y = data.d.argmax(), data.x.copy(), data.y.copy()
+    row = data.d.argmax()
+    x, y = data.x.copy(), data.y.copy()
     x[row, 0] += 1000
-    y[row] += 2000 * in_outcome
-    found = att(replace(data, x=x, y=y))
-    assert found.covers(data.truth["sample-att"])
-    assert in_outcome or found.se < 0.2
+    if in_outcome:
+        y[row] += 2000
+    result = att(replace(data, x=x, y=y))
+    assert result.covers(data.truth["sample-att"])
+    if not in_outcome:
+        assert result.se < 0.2
 
 
 def test_the_adjusted_weights_reproduce_the_estimate():
     data, rng = sample(200), np.random.default_rng(1)
     arm, columns = data.d.astype(int), data.x.T
-    grid, treated = Grid.of(np.vstack([columns, arm])), dummy(5)
+    grid, treated = SplineGrid.from_columns(np.vstack([columns, arm])), dummy_factor(5)
     draws = [
         SplineDraw(
-            [(), (treated,), (Factor(j, HINGE_UP, 9), treated)], np.zeros(3), np.r_[0, 0, 1.0]
+            [(), (treated,), (SplineFactor(j, HINGE_UP, 9), treated)], np.zeros(3), np.r_[0, 0, 1.0]
         )
         for j in range(2)
     ]
-    shared = Regressors(grid, arm, rng.lognormal(size=200), columns, 0.1, {})
-    surface = Surface(Target.standardised(data.y), draws, shared, np.arange(200) % 5)
-    population, first = arm / arm.sum(), rng.standard_normal(200) / 200
-    residuals = data.y - surface.means[arm, np.arange(200)]
-    estimate = population @ (surface.means[1] - surface.means[0]) + first @ residuals
-    weights = surface.errors_of(1, population, first).linear_weights
+    shared = SharedRegressors(grid, arm, rng.lognormal(size=200), columns, 0.1, {})
+    regression = OutcomeRegression(Target.standardised(data.y), draws, shared, np.arange(200) % 5)
+    population = arm / arm.sum()
+    initial_weights = rng.standard_normal(200) / 200
+    residuals = data.y - regression.means[arm, np.arange(200)]
+    estimate = (
+        population @ (regression.means[1] - regression.means[0]) + initial_weights @ residuals
+    )
+    weights = regression.errors_of(1, population, initial_weights).linear_weights
     assert weights @ data.y == pytest.approx(estimate)
     assert np.bincount(arm, weights) == pytest.approx([-1, 1])
 
 
-def test_a_chance_of_zero_gives_a_bounded_weight():
+def test_a_propensity_of_zero_gives_a_bounded_weight():
     class Certain(BaseEstimator):
         def fit(self, x, y):
             return self
@@ -107,10 +122,10 @@ def test_a_chance_of_zero_gives_a_bounded_weight():
             return np.where(x[:, 4] > 2.8, 0, 0.5)
 
     data = sample(40_000)
-    found = dmlsweep.estimate(
+    result = dmlsweep.estimate(
         data, "dml-lasso", estimand="ate", learners="ols", treatment_learners=[Certain()]
     )
-    # Kish's number, where the rows without a chance weigh 50 times the rest.
+    # Kish's effective sample size, if a propensity of zero gives 50 times the usual weight.
     weights = np.where(data.x[data.d == 1, 4] > 2.8, 50, 1)
     expected = weights.sum() ** 2 / (weights @ weights)
-    assert found.extras["effective_treated"] == pytest.approx(expected, rel=0.15)
+    assert result.extras["effective_treated"] == pytest.approx(expected, rel=0.15)

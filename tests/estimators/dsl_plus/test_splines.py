@@ -5,17 +5,19 @@ import pytest
 from scipy.special import expit
 from scipy.stats import multivariate_normal
 
-from dmlsweep.estimators.dsl_plus.averages import ensemble, scores
+from dmlsweep.core.clustering import Clustering
+from dmlsweep.estimators.dsl_plus.averages import candidates, ensemble
 from dmlsweep.estimators.dsl_plus.averages.grid import (
     HINGE_UP,
-    LINE,
+    LINEAR,
     SHAPES,
     STEP_UP,
-    Factor,
-    Grid,
-    fenced,
+    SplineFactor,
+    SplineGrid,
+    winsorised,
 )
-from dmlsweep.estimators.dsl_plus.averages.regression import SplineRegression
+from dmlsweep.estimators.dsl_plus.averages.screening import screened_controls
+from dmlsweep.estimators.dsl_plus.averages.spline_regression import SplineRegression
 from dmlsweep.learners.controls import Controls
 
 N = 60
@@ -23,46 +25,52 @@ N = 60
 
 @pytest.fixture
 def grid():
-    return Grid.of(np.random.default_rng(0).integers(-3, 4, (3, N)))
+    return SplineGrid.from_columns(np.random.default_rng(0).integers(-3, 4, (3, N)))
 
 
 def search_of(columns, clusters=None):
     p, n = columns.shape
-    return ensemble.SplineSearch(Grid.of(columns), np.full(p, 1 / p), np.ones(n), clusters)
+    return ensemble.SplineSearch(
+        SplineGrid.from_columns(columns), np.full(p, 1 / p), np.ones(n), Clustering(n, clusters)
+    )
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_exact_scores_are_ratios_of_normal_densities(grid, shape):
+def test_bayes_factors_are_ratios_of_normal_densities(grid, shape):
     y, noise, knot = np.random.default_rng(1).standard_normal(N), 0.7, 3
-    basis = np.ascontiguousarray(grid.values([(), (Factor(0, LINE, 2),)]).T)
-    parent, inverse = (
-        grid.rounded((Factor(1, HINGE_UP, 1),)),
-        np.linalg.inv(basis.T @ basis + np.eye(2)),
+    basis = np.ascontiguousarray(grid.values([(), (SplineFactor(0, LINEAR, 2),)]).T)
+    parent = grid.rounded_values((SplineFactor(1, HINGE_UP, 1),))
+    inverse = np.linalg.inv(basis.T @ basis + np.eye(2))
+    with_basis, totals = candidates.sums_by_level(basis, 2, parent, y, np.ones(N), grid.codes[2], 7)
+    totals[:, candidates.RESPONSE] -= with_basis @ inverse @ basis.T @ y
+    log_factors, penalties = candidates.log_bayes_factors(
+        with_basis, with_basis @ inverse, totals, grid.levels[2], noise, 2.0
     )
-    crossed, own = scores.sums_by_level(basis, 2, parent, y, np.ones(N), grid.codes[2], 7)
-    own[:, 0] -= crossed @ inverse @ basis.T @ y
-    tables = scores.exact_scores(crossed, crossed @ inverse, own, grid.levels[2], noise, 2.0)
-    evidence, penalty = tables[:, shape, knot]
+    penalty = penalties[shape, knot]
 
-    line = parent * grid.rounded((Factor(2, shape, knot),))
+    values = parent * grid.rounded_values((SplineFactor(2, shape, knot),))
     without = np.eye(N) + basis @ basis.T
-    with_it = without + np.outer(line, line) / penalty
+    with_it = without + np.outer(values, values) / penalty
     first, second = (multivariate_normal(cov=noise * c).logpdf(y) for c in (with_it, without))
-    decided = 1 - penalty / (line @ np.linalg.solve(without, line) + penalty)
-    assert evidence == pytest.approx(first - second + 6 * np.log(decided))
+    data_share = 1 - penalty / (values @ np.linalg.solve(without, values) + penalty)
+    assert log_factors[shape, knot] == pytest.approx(first - second + 6 * np.log(data_share))
 
 
 def test_rough_gains_are_those_of_the_best_step_or_hinge(grid):
-    rest, parent = np.random.default_rng(1).standard_normal(N), grid.rounded((Factor(0, LINE, 1),))
+    residual = np.random.default_rng(1).standard_normal(N)
+    parent = grid.rounded_values((SplineFactor(0, LINEAR, 1),))
 
-    def left(*lines):
-        design = np.transpose(lines)
-        return np.sum((rest - design @ np.linalg.lstsq(design, rest)[0]) ** 2)
+    def sum_of_squares(*columns):
+        design = np.transpose(columns)
+        return np.sum((residual - design @ np.linalg.lstsq(design, residual)[0]) ** 2)
 
-    for column, gain in enumerate(scores.rough_gains(parent, rest, *scores.LevelLayout.of(grid))):
-        factors = [Factor(column, shape, knot) for shape in SHAPES for knot in range(7)]
-        best = min(left(parent, parent * grid.rounded((factor,))) for factor in factors)
-        assert gain == pytest.approx(left(parent) - best, rel=1e-4)
+    gains = candidates.rough_gains(parent, residual, *candidates.LevelLayout.from_grid(grid))
+    for column, gain in enumerate(gains):
+        factors = [SplineFactor(column, shape, knot) for shape in SHAPES for knot in range(7)]
+        best = min(
+            sum_of_squares(parent, parent * grid.rounded_values((factor,))) for factor in factors
+        )
+        assert gain == pytest.approx(sum_of_squares(parent) - best, rel=1e-4)
 
 
 def test_updates_agree_with_a_fresh_ridge_regression(grid):
@@ -70,16 +78,18 @@ def test_updates_agree_with_a_fresh_ridge_regression(grid):
         grid, np.random.default_rng(1).standard_normal(N), np.ones(N), [()], False
     )
     for step in range(12):
-        term = (Factor(step % 3, step % 5, 1 + step % 4),)
-        line = grid.rounded(term)
-        assert fit.add(term, line, line @ fit.basis[:, : len(fit.slots)], 0.5)
+        term = (SplineFactor(step % 3, step % 5, 1 + step % 4),)
+        values = grid.rounded_values(term)
+        assert fit.add(term, values, values @ fit.basis[:, : len(fit.slots)], 0.5)
         if step % 3 == 2:
-            fit.remove(fit.free[1])
-    kept = [0, *fit.free]
-    lines = grid.values([fit.term(slot) for slot in kept])
-    slopes = np.linalg.solve(lines @ lines.T + np.diag(fit.penalties[kept]), lines @ fit.response)
-    assert fit.slopes[kept] == pytest.approx(slopes)
-    assert fit.residual == pytest.approx(fit.response - slopes @ lines)
+            fit.remove(fit.searched_slots[1])
+    kept = [0, *fit.searched_slots]
+    columns = grid.values([fit.term(slot) for slot in kept])
+    coefficients = np.linalg.solve(
+        columns @ columns.T + np.diag(fit.penalties[kept]), columns @ fit.response
+    )
+    assert fit.coefficients[kept] == pytest.approx(coefficients)
+    assert fit.residual == pytest.approx(fit.response - coefficients @ columns)
 
 
 def test_a_product_of_three_is_found():
@@ -87,37 +97,40 @@ def test_a_product_of_three_is_found():
     x = rng.standard_normal((8, 1000))
     mean = 3 * (x[0] > 0.3) * (x[1] < 0.5) * x[2] + x[3] ** 2
     search = search_of(x)
-    draws = search.means(mean + rng.standard_normal(1000), [()], np.zeros(1000, int), rng)
-    fitted = np.mean([draw.slopes @ search.grid.values(draw.terms) for draw in draws], axis=0)
+    draws = search.outcome_draws(mean + rng.standard_normal(1000), [()], np.zeros(1000, int), rng)
+    fitted = np.mean([draw.coefficients @ search.grid.values(draw.terms) for draw in draws], axis=0)
     assert np.std(fitted - mean) < 0.2 * mean.std()
 
 
-def test_chances_from_a_sample_of_each_level_are_those_of_all_rows(monkeypatch):
+def test_propensities_from_a_sample_of_each_level_are_those_of_all_rows(monkeypatch):
     monkeypatch.setattr(ensemble, "_ENOUGH_ROWS", 1000)
     rng = np.random.default_rng(0)
     x = rng.standard_normal((2, 8000))
     truth = expit(x[0] - 3)
-    chances, _ = search_of(x).chances(rng.random(8000) < truth, rng)
-    assert np.mean(np.abs(chances - truth)) < 0.25 * truth.mean()
+    propensities, _ = search_of(x).propensity(rng.random(8000) < truth, rng)
+    assert np.mean(np.abs(propensities - truth)) < 0.25 * truth.mean()
 
 
-def test_chances_do_not_learn_which_cluster_is_which():
+def test_propensities_do_not_learn_which_cluster_is_which():
     rng, clusters = np.random.default_rng(0), np.arange(800) // 20
     x, event = rng.standard_normal((4, 40))[:, clusters], clusters % 2 == 0
-    fooled, wary = (search_of(x, given).chances(event, rng)[0].std() for given in (None, clusters))
-    assert wary < 0.2 < 0.4 < fooled
+    ignoring, _ = search_of(x).propensity(event, rng)
+    clustered, _ = search_of(x, clusters).propensity(event, rng)
+    assert clustered.std() < 0.2 < 0.4 < ignoring.std()
 
 
-def test_screening_keeps_a_column_that_matters_only_beside_another():
+def test_screening_keeps_a_column_that_matters_only_controlling_for_another():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((300, 2000))
     x[:, 1] = 0.7 * x[:, 0] + 0.71 * x[:, 1]
     y = x[:, 1] - 0.7 * x[:, 0] + 0.3 * rng.standard_normal(300)
-    assert {0, 1} <= set(ensemble.screened(Controls(x.T.astype(np.float32)), [y]))
+    assert {0, 1} <= set(screened_controls(Controls(x.T.astype(np.float32)), [y]))
 
 
-def test_fences_pull_in_a_wild_value_but_keep_a_rare_dummy():
+def test_winsorising_pulls_in_an_outlier_but_keeps_a_rare_dummy():
     columns = np.array([np.r_[np.linspace(-1, 1, 99), 1e4], np.arange(100) == 7], np.float32)
-    wild, rare = fenced(columns)
-    assert wild[-2] < wild[-1] < 6
-    assert Grid.of(rare[None]).rounded((Factor(0, STEP_UP, 1),)).nonzero()[0].tolist() == [7]
+    with_outlier, rare = winsorised(columns)
+    assert with_outlier[-2] < with_outlier[-1] < 6
+    assert SplineGrid.from_columns(rare[None]).rounded_values(
+        (SplineFactor(0, STEP_UP, 1),)
+    ).nonzero()[0].tolist() == [7]

@@ -1,6 +1,5 @@
-"""Draws from several chains, with effort that suits the table's size."""
+"""Run several chains, with an effort that suits the table's size, and collect their draws."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,129 +7,131 @@ import numpy as np
 from dmlsweep.core.clustering import Clustering
 from dmlsweep.core.logistic import expit
 from dmlsweep.core.parallel import parallel_map
-from dmlsweep.estimators.dsl_plus.averages.chain import Chain
-from dmlsweep.estimators.dsl_plus.averages.grid import Grid, SplineTerm
-from dmlsweep.estimators.dsl_plus.averages.prior import Prior
-from dmlsweep.estimators.dsl_plus.averages.regression import SplineDraw, SplineRegression
-from dmlsweep.learners.controls import Controls
-from dmlsweep.learners.screening import signals, strongest
+from dmlsweep.estimators.dsl_plus.averages.chain import SplineChain
+from dmlsweep.estimators.dsl_plus.averages.grid import SplineGrid, SplineTerm, row_blocks
+from dmlsweep.estimators.dsl_plus.averages.prior import TermPrior
+from dmlsweep.estimators.dsl_plus.averages.spline_regression import SplineDraw, SplineRegression
 
-_MOST_COLUMNS, _MOST_FORWARD_STEPS = 200, 40
-# A chain sees this many rows, or this share if that is more.
-_ENOUGH_ROWS, _ENOUGH_SHARE = 20_000, 0.1
-# Effort grows with the rows between these counts, as more rows reveal more terms.
-_ROWS, _SWEEPS, _MOVES = (500, 4000), (12, 22), (25, 70)
-_OUTCOME_CHAINS, _CHANCE_CHAINS = (3, 4), (2, 1)
+# To bound its cost, a chain sees at most this many rows,
+_ENOUGH_ROWS = 20_000
+# or this share of them if that is more.
+_ENOUGH_SHARE = 0.1
+
+# More rows reveal more terms. So each pair below is interpolated between these numbers of rows.
+_EFFORT_ROWS = (500, 4000)
+# The sweeps of a chain.
+_SWEEPS = (12, 22)
+# The moves of a sweep, which also has one for each searched term.
+_MOVES = (25, 70)
+# The outcome's chains, whose disagreement enters the variance.
+_OUTCOME_CHAINS = (3, 4)
+# A propensity's chains.
+_PROPENSITY_CHAINS = (2, 1)
+
+# Sweep t = 0, 1, … has at most t + 2 times this many moves, as an early σ² is soon out of date.
+_WARM_UP_MOVES = 10
 # A chain's draws are those of every other sweep, counted back from its last.
-_DRAWS = 4
-# The priors' generosity. A term that the outcome lacks leaves bias, while one too many in the
-# chances makes the arms look further apart than they are.
-_FOR_OUTCOMES, _FOR_CHANCES = 6.0, 5.5
-_BLOCK_VALUES = 1 << 22
-
-
-def screened(controls: Controls, targets: list[np.ndarray]) -> np.ndarray:
-    """The columns to search: each target's clear linear terms, and the best of the rest."""
-    if controls.p <= _MOST_COLUMNS:
-        return np.arange(controls.p)
-    kept, count = [], max(_MOST_COLUMNS // len(targets), _MOST_FORWARD_STEPS)
-    for target in targets:
-        chosen, rest = _forward(controls, target)
-        (signal,) = signals(controls, [np.arange(controls.n)], [rest])
-        signal[chosen] = np.inf
-        kept.append(strongest(signal, count))
-    return np.unique(kept)
-
-
-def _forward(controls: Controls, target: np.ndarray) -> tuple[list[int], np.ndarray]:
-    """Columns that each beat chance given those before, and what they leave of the target."""
-    chosen: list[int] = []
-    rest = target = target - target.mean()
-    while len(chosen) < min(_MOST_FORWARD_STEPS, controls.n // 8):
-        squares = np.square(controls.columns @ rest.astype(np.float32))
-        if squares.max() <= 2 * np.log(controls.p) * (rest @ rest):
-            break
-        chosen.append(int(squares.argmax()))
-        columns = controls.columns[chosen].T.astype(float)
-        rest = target - columns @ np.linalg.lstsq(columns, target)[0]
-    return chosen, rest
-
-
-def row_blocks(rows: np.ndarray, width: int) -> Iterator[np.ndarray]:
-    """Few enough rows at a time that `width` lines of them take little memory."""
-    step = max(_BLOCK_VALUES // width, 1)
-    return (rows[start : start + step] for start in range(0, len(rows), step))
+_DRAWS_PER_CHAIN = 4
+# g of prior.py. It is generous for the outcome, where a missing term leaves bias.
+_OUTCOME_LOG_ODDS = 6.0
+# A needless term in a propensity makes the arms look further apart than they are.
+_PROPENSITY_LOG_ODDS = 5.5
 
 
 @dataclass(frozen=True, eq=False)
 class SplineSearch:
-    grid: Grid
-    # Each column's chance of being in a term.
-    shares: np.ndarray
-    weights: np.ndarray
-    clusters: Clustering
+    """The columns and rows on which chains are run."""
 
-    def means(
+    grid: SplineGrid
+    # (p,): the prior probability that a factor is of each column.
+    column_probabilities: np.ndarray
+    # (n,).
+    sample_weights: np.ndarray
+    clustering: Clustering
+
+    def outcome_draws(
         self, target: np.ndarray, fixed: list[SplineTerm], arm: np.ndarray, rng: np.random.Generator
     ) -> list[SplineDraw]:
-        """Regressions for a target's mean. `fixed` starts with the constant, and spans `arm`."""
+        """Draws of the mean of a target (n,), from all chains.
+
+        `arm` (n,) holds each row's arm. `fixed` is the constant, followed by the arms' dummies.
+        """
 
         def run(stream: np.random.Generator) -> list[SplineDraw]:
-            return self._chain(target, fixed, False, _sample(arm, stream), stream)
+            rows = _stratified_sample(arm, stream)
+            return self._run_chain(target, fixed, rows, stream, logistic=False)
 
-        chains = parallel_map(run, rng.spawn(self._effort(_OUTCOME_CHAINS)))
-        return [draw for draws in chains for draw in draws]
+        draws = []
+        for of_chain in parallel_map(run, rng.spawn(self._effort(_OUTCOME_CHAINS))):
+            draws.extend(of_chain)
+        return draws
 
-    def chances(
-        self, event: np.ndarray, rng: np.random.Generator
+    def propensity(
+        self, in_arm: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, list[SplineTerm]]:
-        """Each row's chance of the event, and the terms that the chains ended with."""
+        """Each row's probability of an arm, and the searched terms of the chains' last draws.
+
+        `in_arm` is a mask, and like the probabilities it is (n,).
+        """
 
         def run(stream: np.random.Generator) -> tuple[np.ndarray, list[SplineTerm]]:
-            rows = _sample(event.astype(int), stream)
-            draws = self._chain(event.astype(float), [()], True, rows, stream)
-            seen = np.bincount(event[rows]) / np.bincount(event)
-            chances = np.zeros(self.grid.n)
-            for block in row_blocks(np.arange(self.grid.n), max(len(d.terms) for d in draws)):
-                grid = self.grid.at(block)
-                for draw in draws:
-                    odds = draw.slopes @ grid.values(draw.terms) + np.log(seen[0] / seen[1])
-                    chances[block] += expit(odds) / len(draws)
-            return chances, draws[0].terms[1:]
+            rows = _stratified_sample(in_arm.astype(int), stream)
+            draws = self._run_chain(in_arm.astype(float), [()], rows, stream, logistic=True)
+            # As in a case-control study, sampling the two levels at different rates shifts only the
+            # intercept (Prentice and Pyke, 1979).
+            rates = np.bincount(in_arm[rows]) / np.bincount(in_arm)
+            offset = np.log(rates[0] / rates[1])
+            return self._mean_probabilities(draws, offset), draws[0].terms[1:]
 
-        chances, terms = zip(
-            *parallel_map(run, rng.spawn(self._effort(_CHANCE_CHAINS))), strict=True
-        )
-        return np.mean(chances, axis=0), [term for own in terms for term in own]
+        by_chain = []
+        terms = []
+        for probabilities, last in parallel_map(run, rng.spawn(self._effort(_PROPENSITY_CHAINS))):
+            by_chain.append(probabilities)
+            terms.extend(last)
+        return np.mean(by_chain, axis=0), terms
+
+    def _mean_probabilities(self, draws: list[SplineDraw], offset: float) -> np.ndarray:
+        """(n,): the mean over logistic draws, with `offset` added to their log odds."""
+        probabilities = np.zeros(self.grid.n)
+        width = max(len(draw.terms) for draw in draws)
+        for rows in row_blocks(np.arange(self.grid.n), width):
+            grid = self.grid.take(rows)
+            for draw in draws:
+                log_odds = draw.coefficients @ grid.values(draw.terms) + offset
+                probabilities[rows] += expit(log_odds) / len(draws)
+        return probabilities
 
     def _effort(self, bounds: tuple[int, int]) -> int:
-        return round(np.interp(self.grid.n, _ROWS, bounds))
+        return round(np.interp(self.grid.n, _EFFORT_ROWS, bounds))
 
-    def _chain(
+    def _run_chain(
         self,
         target: np.ndarray,
         fixed: list[SplineTerm],
-        logistic: bool,
         rows: np.ndarray,
         rng: np.random.Generator,
+        logistic: bool,
     ) -> list[SplineDraw]:
-        grid, weights = self.grid.at(rows), self.weights[rows] / self.weights[rows].mean()
-        fit = SplineRegression(grid, target[rows], weights, fixed, logistic)
-        clusters = self.clusters.at(rows)
-        prior = Prior(grid, self.shares, _FOR_CHANCES if logistic else _FOR_OUTCOMES)
-        chain, moves = Chain(fit, prior, clusters, rng), self._effort(_MOVES)
-        # Early sweeps are short, as the noise that they assume is soon out of date.
-        draws = [
-            chain.sweep(min(10 * (sweep + 2), moves + len(fit.slots) - len(fixed)))
-            for sweep in range(self._effort(_SWEEPS))
-        ]
-        return draws[::-2][:_DRAWS]
+        """The draws of one chain on these rows, the last one first."""
+        grid = self.grid.take(rows)
+        weights = self.sample_weights[rows] / self.sample_weights[rows].mean()
+        regression = SplineRegression(grid, target[rows], weights, fixed, logistic)
+        base_log_odds = _PROPENSITY_LOG_ODDS if logistic else _OUTCOME_LOG_ODDS
+        prior = TermPrior(grid, self.column_probabilities, base_log_odds)
+        chain = SplineChain(regression, prior, self.clustering.at(rows), rng)
+        base_moves = self._effort(_MOVES)
+        draws = []
+        for sweep in range(self._effort(_SWEEPS)):
+            moves = base_moves + len(regression.searched_slots)
+            draws.append(chain.sweep(min(moves, _WARM_UP_MOVES * (sweep + 2))))
+        return draws[::-2][:_DRAWS_PER_CHAIN]
 
 
-def _sample(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """All rows, or enough of each stratum, so that a small one stays whole."""
-    enough, count = max(_ENOUGH_ROWS, int(_ENOUGH_SHARE * len(strata))), strata.max() + 1
+def _stratified_sample(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """All rows, or on a long table an equal quota of each stratum, so a small one stays whole."""
+    enough = max(_ENOUGH_ROWS, int(_ENOUGH_SHARE * len(strata)))
     if len(strata) <= enough:
         return np.arange(len(strata))
+    count = strata.max() + 1
     parts = [rng.permutation(np.flatnonzero(strata == k))[: enough // count] for k in range(count)]
     return np.sort(np.concatenate(parts))

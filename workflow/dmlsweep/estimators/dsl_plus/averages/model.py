@@ -1,8 +1,16 @@
-"""The averages of dsl-plus: splines for the chances and the outcome, searched on all rows."""
+"""The steps from the data to the propensities and outcome regressions that AIPW averages.
+
+1. Screen and winsorise the controls, and cut them into a grid.
+2. Search for each arm's propensity.
+3. Search for the outcome's mean, with the propensities, arms and groups as further columns, and
+   with a prior that favours the controls in the propensities' terms, which are the likely
+   confounders.
+4. Refit the outcome's draws on all rows, together with regressors that no draw may leave out.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import pairwise, starmap
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,122 +20,230 @@ from dmlsweep.estimators.dml.aipw import Averaging, Fits, OutcomeFit, propensiti
 from dmlsweep.estimators.dml.folds import Folds
 from dmlsweep.estimators.dml.learner_controls import LearnerControls
 from dmlsweep.estimators.dml.nuisance import Nuisance
-from dmlsweep.estimators.dsl_plus import settings as search
-from dmlsweep.estimators.dsl_plus.averages.ensemble import SplineSearch, row_blocks, screened
-from dmlsweep.estimators.dsl_plus.averages.grid import Grid, SplineTerm, dummy, fenced
-from dmlsweep.estimators.dsl_plus.averages.surface import Regressors, Surface
+from dmlsweep.estimators.dsl_plus import settings
+from dmlsweep.estimators.dsl_plus.averages.ensemble import SplineSearch
+from dmlsweep.estimators.dsl_plus.averages.grid import (
+    SplineGrid,
+    SplineTerm,
+    dummy_factor,
+    row_blocks,
+    winsorised,
+)
+from dmlsweep.estimators.dsl_plus.averages.outcome_regression import (
+    OutcomeRegression,
+    SharedRegressors,
+)
+from dmlsweep.estimators.dsl_plus.averages.screening import screened_controls
 from dmlsweep.estimators.options import CrossFitOptions
 from dmlsweep.learners.target import Target
 
-# Each arm in each group has a term, and each regression up to this many columns as they are.
-_MOST_CELLS, _MOST_LINEAR = 500, 600
-# The shares of the outcome's factors that are expected on any control, on those that the chances
-# use, on the linear index, on the chances themselves, and on the arms.
-_ON_ANY, _ON_CONFOUNDERS, _ON_INDEX, _ON_CHANCES, _ON_ARMS = 0.5, 0.2, 0.05, 0.05, 0.2
-# The index is fitted on the rows that it predicts, which is harmless with this many for a column.
-_ROWS_PER_COLUMN = 10
-# Prior variances of slopes, in units of the noise's: of all controls together, of all the
-# chances' terms together, of a chance within an arm, and of a group's own level in an arm.
-_OF_CONTROLS, _OF_CONFOUNDERS, _OF_CHANCE, _OF_CELL = 1.0, 0.2, 0.01, 100.0
+# Each pair of an arm and a group is a regressor, and a regression costs the cube of their number.
+_MOST_CELLS = 500
+# For the same reason, of more controls than this only the screened ones enter linearly.
+_MOST_LINEAR_CONTROLS = 600
+# The index is fitted on the rows that it predicts, which is harmless with this many for a control.
+_INDEX_ROWS_PER_CONTROL = 10
 # The regression makes up for what a cap takes, so the cap can be tighter than that of plain AIPW.
 _CAP_POWER = 0.75
 
+# The prior probability that a factor of the outcome is of each kind of column.
+_ANY_CONTROL_SHARE = 0.5
+_CONFOUNDER_SHARE = 0.2
+_INDEX_SHARE = 0.05
+_PROPENSITY_OR_GROUP_SHARE = 0.05
+_ARM_SHARE = 0.2
+
+# Prior variances of the shared regressors' coefficients, in units of σ².
+# All controls together may explain as much as the noise does.
+_CONTROLS_VARIANCE = 1.0
+# All the propensities' terms together, any of which may be a confounder that the draw missed.
+_CONFOUNDERS_VARIANCE = 0.2
+# A propensity, and its product with its arm.
+_PROPENSITY_VARIANCE = 0.01
+# A group's intercept in an arm, which is hardly shrunk.
+_CELL_VARIANCE = 100.0
+
 
 def applies(data: Data, options: CrossFitOptions) -> bool:
-    """Not if the user chose or tuned the learners, which then serve as they are."""
-    usual = all(library == search.LIBRARY for library in options.libraries)
-    as_preset = (options.settings, options.stacking) == ("tuned", "short")
+    """Whether the search is used. If the user chose or tuned the learners, they serve instead."""
+    default_learners = all(library == settings.LIBRARY for library in options.libraries)
+    default_tuning = options.settings == "tuned" and options.stacking == "short"
     cells = len(contrasts.group_rows(data)) * (len(contrasts.arm_names(data)) + 1)
-    return options.search and usual and as_preset and cells <= _MOST_CELLS
+    return options.search and default_learners and default_tuning and cells <= _MOST_CELLS
+
+
+class _AddedColumns(NamedTuple):
+    """The indices, in the outcome's grid, of the columns that follow the controls."""
+
+    linear_index: list[int]
+    propensities: list[int]
+    groups: list[int]
+    # All arms but the baseline.
+    arms: list[int]
 
 
 class SearchedArms:
-    """The chances of the arms, and each column's mean in each arm, with no learner's help."""
+    """A `ByArm` for AIPW: it predicts the arms, and each of `columns` within each arm.
+
+    `arm` (n,) holds each row's arm, with 0 for the baseline. `columns` are the outcome and, for
+    `late`, the treatment, each (n,).
+    """
 
     def __init__(
         self,
         data: Data,
-        view: LearnerControls,
+        learner_controls: LearnerControls,
         options: CrossFitOptions,
         arm: np.ndarray,
         role: str,
         columns: Mapping[str, np.ndarray],
     ) -> None:
-        self.data, self.view, self.options, self.arm = data, view, options, arm
+        self.data = data
+        self.learner_controls = learner_controls
+        self.controls = learner_controls.for_outcome
+        self.options = options
+        self.arm = arm
+        # No learner is cross-fitted.
         self.nuisances: dict[str, Nuisance] = {}
         self.targets = {name: Target.standardised(column) for name, column in columns.items()}
-        self.dummies = arm == np.arange(arm.max() + 1)[:, None]
-        # Of two arms, one's chance gives the other's.
-        self.events = self.dummies[int(len(self.dummies) == 2) :]
-        controls, given = view.for_outcome, data.sample_weight
-        # Rounding removes the last trace of the weights' unit, which could tip a draw.
-        scaled = np.ones(data.n) if given is None else (given / given.mean()).astype(np.float32)
-        self.weights = scaled.astype(float)
-        values = [target.values for target in self.targets.values()]
-        searched = controls.columns[screened(controls, [*values, *self.events * 1.0])]
-        self.linear = controls.columns if controls.p <= _MOST_LINEAR else searched
-        self.grid = Grid.of(fenced(searched))
-        self.index = self._index(values[0])
+        self.sample_weights = _unitless_weights(data)
+        # (arms, n).
+        self.arm_masks = arm == np.arange(arm.max() + 1)[:, None]
+        # Of two arms, one's propensity gives the other's.
+        self.modelled_arms = self.arm_masks[1:] if len(self.arm_masks) == 2 else self.arm_masks
 
-    def _index(self, outcome: np.ndarray) -> np.ndarray:
-        """The outcome's linear fit within arms, if any, lets a term bend a sum of controls."""
-        x, rows = self.grid.columns, np.arange(self.data.n)
-        if self.view.for_outcome.p > min(len(x), len(rows) / _ROWS_PER_COLUMN):
+        outcomes = [target.values for target in self.targets.values()]
+        screened = screened_controls(self.controls, [*outcomes, *self.modelled_arms.astype(float)])
+        searched = self.controls.columns[screened]
+        few_controls = self.controls.p <= _MOST_LINEAR_CONTROLS
+        self.linear = self.controls.columns if few_controls else searched
+        self.grid = SplineGrid.from_columns(winsorised(searched))
+        self.linear_index = self._fit_linear_index(outcomes[0])
+
+    def _fit_linear_index(self, outcome: np.ndarray) -> np.ndarray:
+        """(1, n): x'β, from a ridge regression of the outcome on the controls within arms.
+
+        As a column of the search, it lets one term bend a sum of controls. The result is (0, n) if
+        the controls were screened, or are too many for the rows.
+        """
+        x = self.grid.columns
+        p = len(x)
+        if self.controls.p > min(p, self.data.n / _INDEX_ROWS_PER_CONTROL):
             return x[:0]
-        gram, product = np.eye(len(x)) * len(x), np.zeros(len(x))
-        centres = np.transpose([x[:, own].mean(axis=1, dtype=float) for own in self.dummies])
-        for block in row_blocks(rows, len(x)):
-            within = x[:, block] - centres[:, self.arm[block]]
-            gram, product = gram + within @ within.T, product + within @ outcome[block]
-        return np.linalg.solve(gram, product)[None].astype(np.float32) @ x
+        arm_means = np.transpose([x[:, mask].mean(axis=1, dtype=float) for mask in self.arm_masks])
+        # The penalty is p.
+        gram = np.eye(p) * p
+        with_outcome = np.zeros(p)
+        for rows in row_blocks(np.arange(self.data.n), p):
+            centred = x[:, rows] - arm_means[:, self.arm[rows]]
+            gram += centred @ centred.T
+            with_outcome += centred @ outcome[rows]
+        return np.linalg.solve(gram, with_outcome)[None].astype(np.float32) @ x
 
     def fitted(self, fits: Fits, folds: Folds) -> tuple[Averaging, dict[str, OutcomeFit]]:
-        data, grid, rng = self.data, self.grid, np.random.default_rng(folds.seed)
-        # A screened column had all the others for rivals.
-        shares = np.full(grid.p, 1 / self.view.for_outcome.p)
-        among_controls = SplineSearch(grid, shares, self.weights, data.clustering)
-        found = [among_controls.chances(event, rng) for event in self.events]
-        chances = np.array([own for own, _ in found])
-        confounders = list(dict.fromkeys(term for _, terms in found for term in terms))
-        search, fixed, shared = self._for_outcomes(among_controls, chances, confounders)
-        outcomes: dict[str, OutcomeFit] = {
-            name: Surface(
-                target, search.means(target.values, fixed, self.arm, rng), shared, folds.labels
-            )
-            for name, target in self.targets.items()
-        }
-        chances = propensities_of_all_arms(chances)
-        averaging = Averaging(data, self.view, self.options, folds, self.arm, chances, _CAP_POWER)
+        """Run the searches with this split's seed. Its folds serve for the residuals alone."""
+        rng = np.random.default_rng(folds.seed)
+        # A screened column was the best of many, so it keeps the probability of one among all.
+        probabilities = np.full(self.grid.p, 1 / self.controls.p)
+        search = SplineSearch(self.grid, probabilities, self.sample_weights, self.data.clustering)
+        propensities, confounders = self._search_propensities(search, rng)
+
+        grid, added = self._outcome_grid(propensities)
+        probabilities = _outcome_column_probabilities(probabilities, grid, added, confounders)
+        search = replace(search, grid=grid, column_probabilities=probabilities)
+        fixed: list[SplineTerm] = [(), *((dummy_factor(column),) for column in added.arms)]
+        shared = SharedRegressors(
+            grid,
+            self.arm,
+            self.sample_weights,
+            self.linear,
+            _CONTROLS_VARIANCE / self.controls.p,
+            _shared_terms(grid, added, fixed, confounders),
+        )
+        outcomes: dict[str, OutcomeFit] = {}
+        for name, target in self.targets.items():
+            draws = search.outcome_draws(target.values, fixed, self.arm, rng)
+            outcomes[name] = OutcomeRegression(target, draws, shared, folds.labels)
+
+        averaging = Averaging(
+            self.data,
+            self.learner_controls,
+            self.options,
+            folds,
+            self.arm,
+            propensities_of_all_arms(propensities),
+            _CAP_POWER,
+        )
         return averaging, outcomes
 
-    def _for_outcomes(
-        self, search: SplineSearch, chances: np.ndarray, confounders: list[SplineTerm]
-    ) -> tuple[SplineSearch, list[SplineTerm], Regressors]:
-        """The index, chances, groups and arms join the columns. The arms are the fixed terms."""
-        controls, groups = self.view.for_outcome, contrasts.group_dummies(self.data).T
-        centred = chances - chances.mean(axis=1, keepdims=True)
-        further = [self.index, centred, groups, self.dummies[1:]]
-        grid = search.grid.extended(np.vstack(further))
-        starts = np.cumsum([search.grid.p, *map(len, further)])
-        of_index, of_chances, of_groups, of_arms = starmap(range, pairwise(starts))
-        fixed: list[SplineTerm] = [(), *((dummy(column),) for column in of_arms)]
+    def _search_propensities(
+        self, search: SplineSearch, rng: np.random.Generator
+    ) -> tuple[np.ndarray, list[SplineTerm]]:
+        """The propensities, as (modelled arms, n), and the distinct terms that they use."""
+        propensities = []
+        terms = []
+        for in_arm in self.modelled_arms:
+            propensity, of_arm = search.propensity(in_arm, rng)
+            propensities.append(propensity)
+            terms.extend(of_arm)
+        return np.array(propensities), list(dict.fromkeys(terms))
 
-        shares = np.r_[_ON_ANY * search.shares, np.zeros(grid.p - search.grid.p)]
-        used = sorted({factor.column for term in confounders for factor in term})
-        for columns, share in (
-            (used, _ON_CONFOUNDERS),
-            (list(of_index), _ON_INDEX),
-            ([*of_chances, *of_groups], _ON_CHANCES),
-            (list(of_arms), _ON_ARMS),
-        ):
-            shares[columns] += share / max(len(columns), 1)
+    def _outcome_grid(self, propensities: np.ndarray) -> tuple[SplineGrid, _AddedColumns]:
+        """The controls' grid, followed by the index, the propensities, the groups and the arms."""
+        parts = [
+            self.linear_index,
+            propensities - propensities.mean(axis=1, keepdims=True),
+            contrasts.group_dummies(self.data).T,
+            self.arm_masks[1:],
+        ]
+        indices = []
+        start = self.grid.p
+        for part in parts:
+            indices.append(list(range(start, start + len(part))))
+            start += len(part)
+        return self.grid.with_columns(np.vstack(parts)), _AddedColumns(*indices)
 
-        terms = dict.fromkeys(confounders, _OF_CONFOUNDERS / max(len(confounders), 1))
-        own_chances = zip(of_chances, fixed[-len(chances) :], strict=True)
-        for column, arm in own_chances:
-            line = grid.central_line(column)
-            terms |= {(line,): _OF_CHANCE, (line, *arm): _OF_CHANCE}
-        terms |= {(dummy(column), *arm): _OF_CELL for column in of_groups for arm in fixed}
-        variance = _OF_CONTROLS / controls.p
-        shared = Regressors(grid, self.arm, self.weights, self.linear, variance, terms)
-        return replace(search, grid=grid, shares=shares), fixed, shared
+
+def _unitless_weights(data: Data) -> np.ndarray:
+    """(n,): the sample weights, with a mean of one."""
+    if data.sample_weight is None:
+        return np.ones(data.n)
+    # Rounding removes the last trace of the weights' unit, which could tip a draw.
+    return (data.sample_weight / data.sample_weight.mean()).astype(np.float32).astype(float)
+
+
+def _outcome_column_probabilities(
+    of_controls: np.ndarray, grid: SplineGrid, added: _AddedColumns, confounders: list[SplineTerm]
+) -> np.ndarray:
+    """The prior probability of each column of the outcome's grid. Each kind splits its share."""
+    probabilities = np.zeros(grid.p)
+    probabilities[: len(of_controls)] = _ANY_CONTROL_SHARE * of_controls
+    confounding_columns = sorted({factor.column for factor in set().union(*confounders)})
+    for columns, share in (
+        (confounding_columns, _CONFOUNDER_SHARE),
+        (added.linear_index, _INDEX_SHARE),
+        (added.propensities + added.groups, _PROPENSITY_OR_GROUP_SHARE),
+        (added.arms, _ARM_SHARE),
+    ):
+        if columns:
+            probabilities[columns] += share / len(columns)
+    return probabilities
+
+
+def _shared_terms(
+    grid: SplineGrid, added: _AddedColumns, fixed: list[SplineTerm], confounders: list[SplineTerm]
+) -> dict[SplineTerm, float]:
+    """The terms that join every draw's regression, each with its prior variance.
+
+    `fixed` has one term for each arm: the constant for the baseline, and then the dummies.
+    """
+    variances = {term: _CONFOUNDERS_VARIANCE / len(confounders) for term in confounders}
+    modelled_arms = fixed[-len(added.propensities) :]
+    for column, arm in zip(added.propensities, modelled_arms, strict=True):
+        propensity = grid.linear_factor(column)
+        variances[(propensity,)] = _PROPENSITY_VARIANCE
+        variances[(propensity, *arm)] = _PROPENSITY_VARIANCE
+    for column in added.groups:
+        for arm in fixed:
+            variances[(dummy_factor(column), *arm)] = _CELL_VARIANCE
+    return variances

@@ -1,4 +1,18 @@
-"""The odds of a term, before the data speak. What other terms use is likelier than what is new."""
+"""The prior odds that a term is in the model, given the other terms.
+
+For a term with K factors they are
+
+    exp(g) · K! · Πₖ ½ P(columnₖ) P(shapeₖ, knotₖ | columnₖ).
+
+g sets how many terms to expect, and K! counts the orders of the factors. Each probability is that
+of a Pólya urn, which is a Dirichlet prior integrated out:
+
+    P(column j) = (10 aⱼ + uses of j) / (10 + uses of all columns),
+    P(factor f | column j) = (3 b_f + uses of f) / (3 + uses of j),
+
+where a and b are the probabilities before any use. So the search concentrates on the columns and
+knots that have proved useful, as with Linero's (2018) prior on the splitting variables of BART.
+"""
 
 from math import lgamma, log
 
@@ -7,52 +21,70 @@ import numpy as np
 from dmlsweep.estimators.dsl_plus.averages.grid import (
     HINGE_DOWN,
     HINGE_UP,
-    LINE,
+    LINEAR,
     SHAPES,
-    Grid,
+    STEP_DOWN,
+    STEP_UP,
+    SplineGrid,
     SplineTerm,
 )
 
-# What each factor multiplies a term's odds by, beside its own chance.
-_PER_FACTOR = 0.5
-# The first shares of the columns, and of a column's factors, weigh as much as this many uses.
-_USES_OF_COLUMNS, _USES_OF_FACTORS = 10.0, 3.0
+# Each factor multiplies the odds by this too, which favours short terms.
+_ODDS_PER_FACTOR = 0.5
+# The initial probabilities of the columns weigh as much as this many uses.
+_COLUMN_CONCENTRATION = 10.0
+# So do those of one column's factors.
+_FACTOR_CONCENTRATION = 3.0
 
 
-class Prior:
-    """`shares` are the columns' chances before any is used. `generosity` is in log odds."""
+class TermPrior:
+    """`column_probabilities` (p,) are the aⱼ, and `base_log_odds` is g."""
 
-    def __init__(self, grid: Grid, shares: np.ndarray, generosity: float) -> None:
-        self.generosity = generosity
-        self.by_column, self.total = _USES_OF_COLUMNS * shares, _USES_OF_COLUMNS
-        self.by_factor = [_USES_OF_FACTORS * _first_shares(grid, j) for j in range(grid.p)]
-        self.factor_totals = [_USES_OF_FACTORS] * grid.p
+    def __init__(
+        self, grid: SplineGrid, column_probabilities: np.ndarray, base_log_odds: float
+    ) -> None:
+        self.base_log_odds = base_log_odds
+        # The numerators and denominators of the two urns.
+        self.column_counts = _COLUMN_CONCENTRATION * column_probabilities
+        self.column_total = _COLUMN_CONCENTRATION
+        self.factor_counts = [
+            _FACTOR_CONCENTRATION * _factor_probabilities(grid, j) for j in range(grid.p)
+        ]
+        self.factor_totals = [_FACTOR_CONCENTRATION] * grid.p
 
-    def count(self, term: SplineTerm, change: int) -> None:
+    def count_uses(self, term: SplineTerm, change: int) -> None:
+        """Record that a term joined the model (+1) or left it (−1)."""
         for column, shape, knot in term:
-            self.by_column[column] += change
-            self.by_factor[column][shape, knot] += change
+            self.column_counts[column] += change
+            self.column_total += change
+            self.factor_counts[column][shape, knot] += change
             self.factor_totals[column] += change
-            self.total += change
 
     def log_odds(self, term: SplineTerm) -> float:
-        chances = (self.by_factor[j][shape, knot] * self._scale(j) for j, shape, knot in term)
-        return self.generosity + lgamma(len(term) + 1) + sum(map(log, chances))
+        of_factors = sum(
+            log(self.factor_counts[column][shape, knot] * self._odds_per_count(column))
+            for column, shape, knot in term
+        )
+        return self.base_log_odds + lgamma(len(term) + 1) + of_factors
 
-    def of_further_factors(self, term: SplineTerm, column: int) -> np.ndarray:
-        """By shape and knot, what one more factor multiplies the term's odds by."""
-        return self.by_factor[column] * ((len(term) + 1) * self._scale(column))
+    def odds_ratios(self, parent: SplineTerm, column: int) -> np.ndarray:
+        """(shapes, knots): the odds of the parent times each factor, over those of the parent."""
+        return self.factor_counts[column] * ((len(parent) + 1) * self._odds_per_count(column))
 
-    def _scale(self, column: int) -> float:
-        return _PER_FACTOR * self.by_column[column] / self.total / self.factor_totals[column]
+    def _odds_per_count(self, column: int) -> float:
+        """What turns a factor's count into ½ P(column) P(factor | column)."""
+        of_column = _ODDS_PER_FACTOR * self.column_counts[column] / self.column_total
+        return of_column / self.factor_totals[column]
 
 
-def _first_shares(grid: Grid, column: int) -> np.ndarray:
-    count = len(grid.levels[column])
-    shares = np.zeros((len(SHAPES), count))
-    shares[:HINGE_UP, 1:] = 1
-    if count > 2:
-        shares[[HINGE_UP, HINGE_DOWN], 1:-1] = shares[LINE] = 1
-        # The plain column is as likely as all its steps.
-        shares[LINE, grid.central_line(column).knot] += 2 * count
-    return shares / (shares.sum() or 1)
+def _factor_probabilities(grid: SplineGrid, column: int) -> np.ndarray:
+    """(shapes, knots): b. It is zero for a factor that is constant, or that repeats another."""
+    knots = len(grid.levels[column])
+    weights = np.zeros((len(SHAPES), knots))
+    weights[[STEP_UP, STEP_DOWN], 1:] = 1
+    if knots > 2:
+        weights[[HINGE_UP, HINGE_DOWN], 1:-1] = 1
+        weights[LINEAR] = 1
+        # The plain column is about as likely as all its steps together.
+        weights[LINEAR, grid.linear_factor(column).knot] += 2 * knots
+    return weights / (weights.sum() or 1)
