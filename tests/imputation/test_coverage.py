@@ -1,4 +1,6 @@
-"""Imputation keeps what the analysis rests on. As a script, it prints bias and coverage:
+"""Imputation preserves the confounding that the analysis adjusts for, whatever its form.
+
+As a script, this prints bias and coverage:
 
 python tests/imputation/test_coverage.py TABLES [CASE ...]
 """
@@ -8,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 import dmlsweep
 from dmlsweep import Data
@@ -16,11 +19,8 @@ EFFECT = 0.5
 
 
 def draws(rng, n):
+    """Four controls, and the errors of Y and D."""
     return rng.normal(size=(n, 4)), *rng.normal(size=(2, n))
-
-
-def chance(index):
-    return 1 / (1 + np.exp(-index))
 
 
 def product(rng, n):
@@ -31,7 +31,7 @@ def product(rng, n):
 
 def product_and_binary_treatment(rng, n):
     x, u, _ = draws(rng, n)
-    d = rng.random(n) < chance(x[:, 0] * x[:, 1])
+    d = rng.random(n) < expit(x[:, 0] * x[:, 1])
     return Data(EFFECT * d + x[:, 0] * x[:, 1] + u, d, x), {"expand": "interactions"}
 
 
@@ -44,7 +44,7 @@ def product_with_a_dummy(rng, n):
 
 def varying_effect(rng, n):
     x, u, _ = draws(rng, n)
-    d = rng.random(n) < chance(x[:, 0] - 1)
+    d = rng.random(n) < expit(x[:, 0] - 1)
     return Data((EFFECT + 2 * x[:, 0]) * d + x[:, 0] + u, d, x), {"estimand": "ate"}
 
 
@@ -66,7 +66,7 @@ def control_of_clusters(rng, n):
     x, u, _ = draws(rng, n)
     cluster = np.arange(n) // 5
     x[:, 0], shared = rng.normal(size=(2, n // 5))[:, cluster]
-    d = (rng.random(n // 5) < chance(x[::5, 0]))[cluster]
+    d = (rng.random(n // 5) < expit(x[::5, 0]))[cluster]
     return Data(EFFECT * d + x[:, 0] + shared / 2 + u, d, x, clusters=cluster), {}
 
 
@@ -117,15 +117,25 @@ def weights(rng, n):
 
 
 CASES = [
-    *(product, product_and_binary_treatment, product_with_a_dummy, varying_effect),
-    *(clusters, clusters_and_binary_treatment, control_of_clusters),
-    *(panel, panel_and_binary_treatment, panel_with_a_dummy),
-    *(instrument, arms, groups, weights),
+    product,
+    product_and_binary_treatment,
+    product_with_a_dummy,
+    varying_effect,
+    clusters,
+    clusters_and_binary_treatment,
+    control_of_clusters,
+    panel,
+    panel_and_binary_treatment,
+    panel_with_a_dummy,
+    instrument,
+    arms,
+    groups,
+    weights,
 ]
 
 
 def fits(case, seed, n, imputations):
-    """On the whole table, and with a fifth of x1 missing, more often where Y is high."""
+    """Fit the whole table, and then one that lacks a fifth of x1, more often where Y is high."""
     rng = np.random.default_rng(seed)
     data, options = case(rng, n)
     gaps = rng.random(n) < np.where(data.y > np.median(data.y), 0.3, 0.1)
@@ -147,7 +157,10 @@ def test_imputing_gives_about_the_whole_tables_estimate(case):
 
 if __name__ == "__main__":
     print("case, bias (its SE), mean SE, coverage, coverage of the whole tables")
-    for case in (each for each in CASES if each.__name__ in (sys.argv[2:] or [each.__name__])):
+    names = sys.argv[2:]
+    for case in CASES:
+        if names and case.__name__ not in names:
+            continue
         whole, imputed = zip(*(fits(case, s, 500, 5) for s in range(int(sys.argv[1]))), strict=True)
         errors = np.array([fit.estimate for fit in imputed]) - EFFECT
         covered = [np.mean([fit.covers(EFFECT) for fit in each]) for each in (imputed, whole)]

@@ -1,9 +1,12 @@
-"""Draw the missing controls from their distribution given all else that is known of a row.
+"""Fill in the missing controls with a draw from their distribution given all that is observed.
 
-Chained equations, compatible with the outcome model as in Bartlett, Seaman, White and Carpenter
-(2015): candidates come from a model of the control, and are weighed by how well they explain the
-instruments, D and Y. A regression of the control on those would miss a confounder that acts
-through a curve or a product.
+This is imputation by chained equations, in the form that is compatible with the analysis model
+(Bartlett, Seaman, White and Carpenter, 2015). Each sweep redraws each incomplete control xⱼ from
+
+    p(xⱼ | x₋ⱼ, Z, D, Y) ∝ p(xⱼ | x₋ⱼ) · p(Z | x) · p(D | x, Z) · p(Y | x, Z, D),
+
+where x₋ⱼ are the other controls and Z the instruments. A plain regression of xⱼ on Z, D and Y would
+miss a confounder that acts through a curve or a product.
 """
 
 from dataclasses import replace
@@ -13,74 +16,106 @@ import numpy as np
 from dmlsweep.core.data import Data
 from dmlsweep.core.levels import is_constant_within, means_within
 from dmlsweep.errors import InputError
-from dmlsweep.imputation.incomplete_control import IncompleteControl, keys
-from dmlsweep.imputation.observed import ObservedVariables, standardised
+from dmlsweep.imputation.incomplete_control import IncompleteControl, level_keys
+from dmlsweep.imputation.observed import ObservedVariables, sign_standardised
 
+# With fewer observed values than this, a control's equation cannot be estimated.
 MIN_OBSERVED = 20
+# Enough for the chain to forget its random start.
 _SWEEPS = 15
-# Products are chosen on the first rough values, and again once those have settled.
-_CHOOSING_SWEEPS = (0, 5)
-# A control belongs to whole clusters if chance alone would have made this many rows differ.
-_BEYOND_CHANCE = 5
+# Products are selected on the first rough values, and again once those have settled.
+_SELECTION_SWEEPS = (0, 5)
+# A control that never varies within units is taken to describe them, if independent draws would
+# have been expected to differ in at least this many rows.
+_LEAST_EXPECTED_DIFFERENCES = 5
 
 
 def complete(data: Data, rng: np.random.Generator) -> Data:
     """One copy of `data` with its gaps filled. Units, signs and column order change nothing."""
     x = data.x.T.astype(float, order="C")
-    incomplete = np.isnan(x).any(axis=1)
-    spans = {name: span for name, span in sorted(data.control_columns()) if incomplete[span.start]}
-    known, wanted = ObservedVariables.of(data), []
-    for name, span in spans.items():
-        if (count := np.sum(~np.isnan(x[span.start]))) < MIN_OBSERVED:
+    observed = ObservedVariables.from_data(data)
+    # A control has one column, or a slice of dummies. It is drawn by row, or else by unit.
+    started = []
+    for name, columns in sorted(data.control_columns()):
+        count = np.sum(~np.isnan(x[columns.start]))
+        if count == data.n:
+            continue
+        if count < MIN_OBSERVED:
             raise InputError(
                 f"control {name!r} has {count} values, and imputing it needs {MIN_OBSERVED}"
             )
-        wanted.append((span, *_start(x[span], known.effects.factors, rng)))
-    z = standardised(x)
-    gaps = [
-        (span, units, IncompleteControl(span, missing, *_by_unit(units, x[span], z, known)))
-        for span, units, missing in wanted
-        if missing.any()
+        units = _units_described(x[columns], observed.effects.factors)
+        missing = _fill_from_donors(x[columns], units, rng)
+        if missing.any():
+            started.append((columns, units, missing))
+
+    standardised = sign_standardised(x)
+    incomplete = [
+        (_incomplete_control(columns, units, missing, x, standardised, observed), columns, units)
+        for columns, units, missing in started
     ]
     for sweep in range(_SWEEPS):
-        for span, units, gap in gaps:
-            controls = z if units is None else means_within(z, units)
-            values = gap.redraw(controls, sweep in _CHOOSING_SWEEPS, rng)
-            x[span] = values if units is None else values[:, units]
-            z[span] = standardised(x[span])
+        for control, columns, units in incomplete:
+            controls = standardised if units is None else means_within(standardised, units)
+            values = control.redraw(controls, sweep in _SELECTION_SWEEPS, rng)
+            x[columns] = values if units is None else values[:, units]
+            standardised[columns] = sign_standardised(x[columns])
     return replace(data, x=x.T, imputations=0)
 
 
-def _start(
-    values: np.ndarray, factors: list[np.ndarray], rng: np.random.Generator
-) -> tuple[np.ndarray | None, np.ndarray]:
-    """Fill the gaps with observed values.
+def _units_described(values: np.ndarray, factors: list[np.ndarray]) -> np.ndarray | None:
+    """The first factor, if any, whose levels the control describes, as with a school's size.
 
-    Gives the units that the control belongs to, if it does, and which units or rows lack it.
+    `values` are the control's columns (k, n). The factors are the absorbed ones and the clusters.
     """
-    seen = np.flatnonzero(~np.isnan(values[0]))
-    units = next((each for each in factors if _belongs_to(keys(values)[seen], each[seen])), None)
-    places = np.arange(values.shape[1]) if units is None else units
-    donors = np.full(places.max() + 1, -1)
-    donors[places[seen]] = seen
+    is_observed = ~np.isnan(values[0])
+    keys = level_keys(values)[is_observed]
+    shares = np.unique(keys, return_counts=True)[1] / len(keys)
+    probability_of_differing = 1 - shares @ shares
+    for factor in factors:
+        units = factor[is_observed]
+        repeats = len(units) - len(np.unique(units))
+        informative = repeats * probability_of_differing >= _LEAST_EXPECTED_DIFFERENCES
+        if informative and is_constant_within(keys, units):
+            return factor
+    return None
+
+
+def _fill_from_donors(
+    values: np.ndarray, units: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray:
+    """Fill the gaps in a control's columns (k, n), in place, with randomly drawn observed values.
+
+    Without `units`, each row is a unit. A unit with an observed value gets it in all its rows. The
+    result is a mask of the units that have none.
+    """
+    if units is None:
+        units = np.arange(values.shape[1])
+    observed_rows = np.flatnonzero(~np.isnan(values[0]))
+    donors = np.full(units.max() + 1, -1)
+    donors[units[observed_rows]] = observed_rows
     missing = donors < 0
     donors[missing] = rng.choice(donors[~missing], missing.sum())
-    values[:] = values[:, donors[places]]
-    return units, missing
+    values[:] = values[:, donors[units]]
+    return missing
 
 
-def _belongs_to(values: np.ndarray, units: np.ndarray) -> bool:
-    shares = np.unique(values, return_counts=True)[1] / len(values)
-    repeats = len(units) - len(np.unique(units))
-    differing = float(repeats * (1 - shares @ shares))
-    return differing >= _BEYOND_CHANCE and is_constant_within(values, units)
-
-
-def _by_unit(
-    units: np.ndarray | None, values: np.ndarray, z: np.ndarray, known: ObservedVariables
-) -> tuple[np.ndarray, np.ndarray, ObservedVariables]:
-    """A control of whole units is drawn for each unit, from the means of its rows."""
+def _incomplete_control(
+    columns: slice,
+    units: np.ndarray | None,
+    missing: np.ndarray,
+    x: np.ndarray,
+    standardised: np.ndarray,
+    observed: ObservedVariables,
+) -> IncompleteControl:
+    """A control that describes units is drawn once for each, from the means of its rows."""
     if units is None:
-        return values.copy(), z, known
+        return IncompleteControl(columns, missing, x[columns].copy(), standardised, observed)
     first_rows = np.unique(units, return_index=True)[1]
-    return values[:, first_rows], means_within(z, units), known.by_unit(units)
+    return IncompleteControl(
+        columns,
+        missing,
+        x[columns][:, first_rows],
+        means_within(standardised, units),
+        observed.by_unit(units),
+    )

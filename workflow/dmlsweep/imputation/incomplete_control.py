@@ -1,208 +1,242 @@
-"""One control that has missing values, and the equations by which they are drawn."""
+"""Redraw the missing values of one control, given the other controls and the observed variables.
+
+Each missing value is drawn by sampling and importance resampling:
+
+1. The control's own equation proposes candidates. For a continuous control they are its fitted
+   value plus resampled residuals. For a discrete one they are all its levels, each weighted by its
+   probability.
+2. Each observed variable has an equation, on the controls and on the variables before it. A
+   candidate's weight is multiplied by the likelihood of the row's value of that variable.
+3. One candidate is drawn in proportion to its weight.
+
+All coefficients are drawn afresh from their posterior, given the values imputed so far.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from dmlsweep.core.linear_algebra import correlations
-from dmlsweep.imputation import products
-from dmlsweep.imputation.observed import ObservedVariables, Variable, scaling, standardised
+from dmlsweep.imputation.observed import (
+    ObservedVariable,
+    ObservedVariables,
+    RegressorKind,
+    mean_and_signed_sd,
+)
 from dmlsweep.imputation.posterior import draw_linear, draw_logit
+from dmlsweep.imputation.regressors import MainEffects, Pairs, screened_predictors
 
+# New candidates for each continuous value. More would mix faster, and make each sweep dearer.
 _CANDIDATES = 24
-# A control with no more values than this is only ever given one of them.
-_FEW_VALUES = 10
-_ROWS_PER_TERM, _MAX_TERMS = 8, 120
-_ROWS_PER_PRODUCT, _MAX_PRODUCTS = 20, 30
-_ROWS_FOR_A_CURVE = 40
+# A control with no more values than this is discrete: it is only ever given one of them.
+_MOST_LEVELS = 10
+# With fewer rows, a continuous control acts linearly, as a spline takes four more coefficients.
+_FEWEST_ROWS_FOR_A_SPLINE = 40
 # A square is capped at this many SDs, so that no outlier decides a curve.
-_FARTHEST = 5
+_SQUARE_CAP_IN_SDS = 5
+# A linear probability can be negative, so a level keeps at least this multiple of its overall
+# share.
+_LEAST_RELATIVE_PROBABILITY = 0.02
 
 
-def keys(values: np.ndarray) -> np.ndarray:
-    """One number per row that tells the levels of a control apart."""
+def level_keys(values: np.ndarray) -> np.ndarray:
+    """(n,): a distinct number for each level of a control, from its column or dummies (k, n)."""
     return np.arange(1, len(values) + 1) @ values
 
 
+class _CandidateValues(NamedTuple):
+    """c candidates for each of r missing values, of a control with k columns.
+
+    The control enters the observed variables' equations through t terms: a spline, or its dummies.
+    """
+
+    # (k, r, c).
+    values: np.ndarray
+    # (r, c).
+    log_weights: np.ndarray
+    # (t, n): the terms at the current values.
+    current_terms: np.ndarray
+    # (t, r, c), or (t, 1, c) where all rows have the same candidates.
+    candidate_terms: np.ndarray
+
+
 class IncompleteControl:
-    """`values` are the control's lines, as first filled in, and `z` all the controls' lines."""
+    """One control's current values and equations.
+
+    `controls` (p, n) are standardised, and this one is at `columns` among them. `values` (k, n) are
+    its columns as first filled in, and `missing` (n,) marks the rows that were.
+    """
 
     def __init__(
         self,
-        span: slice,
+        columns: slice,
         missing: np.ndarray,
         values: np.ndarray,
-        z: np.ndarray,
-        known: ObservedVariables,
+        controls: np.ndarray,
+        observed: ObservedVariables,
     ) -> None:
-        self.rows, self.values, self.known = np.flatnonzero(missing), values, known
         self.n = len(missing)
-        self.plain, self.squared = _predictors(span, missing, z, known)
-        first_seen = np.sort(np.unique(keys(values), return_index=True)[1])
-        few = len(values) > 1 or len(first_seen) <= _FEW_VALUES
-        self.levels = values[:, first_seen] if few else None
-        # By the variable that an equation explains, and by None for the control's own.
-        self.pairs: dict[Variable | None, products.Pairs] = {}
-        # Nothing holds the effect of a level without any observed value, so it would drift.
-        blind = [np.bincount(codes, ~missing)[codes] == 0 for codes in known.effects.factors]
-        self.blind = np.any([0 * missing, *blind], axis=0)
+        self.missing_rows = np.flatnonzero(missing)
+        self.values = values
+        self.observed = observed
+        self.predictors, self.squared = screened_predictors(columns, missing, controls, observed)
+        # (k, levels) for a discrete control, in the order in which its levels first occur.
+        self.levels = None
+        first_rows = np.sort(np.unique(level_keys(values), return_index=True)[1])
+        if len(values) > 1 or len(first_rows) <= _MOST_LEVELS:
+            self.levels = values[:, first_rows]
+        # Each equation's products, by the variable that it explains, or by None for the control's.
+        self.products: dict[ObservedVariable | None, Pairs] = {}
+        # Nothing ties down the effect of a unit in which the control is never observed. It would
+        # drift from sweep to sweep, so such rows keep the effects of the first draw.
+        self.in_unobserved_unit = np.zeros(self.n, bool)
+        for units in observed.effects.factors:
+            self.in_unobserved_unit |= np.bincount(units, ~missing)[units] == 0
         self.first_effects: np.ndarray | None = None
 
-    def redraw(self, z: np.ndarray, choose: bool, rng: np.random.Generator) -> np.ndarray:
-        """The control's lines with new values in its gaps. `choose` also renews the products."""
-        known = self.known
-        if choose:
-            self.pairs.clear()
-        unexplained = [each for each in known.variables if each not in known.explained]
-        terms = _Terms(self.n)
-        terms.add("modifier", known.modifiers)
-        terms.add("control", z[self.plain])
-        terms.add("curve", np.vstack([_square(z[self.squared]), known.unit_shares]))
-        for each in unexplained:
-            terms.add(each.role, each.lines)
+    def redraw(self, controls: np.ndarray, reselect: bool, rng: np.random.Generator) -> np.ndarray:
+        """The control's columns (k, n), imputed anew. `reselect` renews the products too."""
+        observed = self.observed
+        if reselect:
+            self.products.clear()
+        regressors = MainEffects(self.n)
+        regressors.add(RegressorKind.MODIFIER, observed.modifiers)
+        regressors.add(RegressorKind.CONTROL, controls[self.predictors])
+        regressors.add(RegressorKind.ADDITIVE, _capped_square(controls[self.squared]))
+        regressors.add(RegressorKind.ADDITIVE, observed.unit_means)
+        for variable in observed.variables:
+            if variable not in observed.modelled:
+                regressors.add(variable.kind, variable.columns)
 
-        propose = self._from_line if self.levels is None else self._from_levels
-        candidates, log_weights, own, own_at_candidates = propose(terms, rng)
-        linear = 1 if self.levels is None else len(own)
-        terms.add("own", own[:linear])
-        terms.add("own curve", own[linear:])
-        changes = own_at_candidates - own[:, self.rows, None]
-        neighbours = known.effects.of_neighbours(own[:linear])
-        for each in known.explained:
-            log_weights += self._log_likelihood(each, terms, changes, neighbours, rng)
-            terms.add(each.role, each.lines)
+        if self.levels is None:
+            candidates = self._continuous_candidates(regressors, rng)
+            linear_count = 1
+        else:
+            candidates = self._discrete_candidates(self.levels, regressors, rng)
+            linear_count = len(candidates.current_terms)
+        terms = candidates.current_terms
+        regressors.add(RegressorKind.IMPUTED, terms[:linear_count])
+        regressors.add(RegressorKind.IMPUTED_NONLINEAR, terms[linear_count:])
+        changes = candidates.candidate_terms - terms[:, self.missing_rows, None]
+        peer_means = observed.effects.leave_one_out_means(terms[:linear_count])
 
-        picks = np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=1)
-        self.values[:, self.rows] = candidates[:, np.arange(len(picks)), picks]
+        log_weights = candidates.log_weights
+        for variable in observed.modelled:
+            log_weights += self._log_likelihoods(variable, regressors, changes, peer_means, rng)
+            regressors.add(variable.kind, variable.columns)
+
+        # The largest of log weights plus Gumbel noise is a draw in proportion to the weights.
+        drawn = np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=1)
+        self.values[:, self.missing_rows] = candidates.values[:, np.arange(len(drawn)), drawn]
         return self.values
 
-    def _from_line(self, terms: "_Terms", rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """Candidates, their log weights, and the control's terms now and at each candidate."""
-        centre, scale = scaling(self.values)
-        (present,) = (self.values - centre) / scale
-        design = self._design(None, terms, present[None])
-        coefficients, effects, _ = self.known.effects.draw(design, present, rng)
+    def _continuous_candidates(
+        self, regressors: MainEffects, rng: np.random.Generator
+    ) -> _CandidateValues:
+        """Draws from a linear model with resampled residuals, so all have the same weight."""
+        rows = self.missing_rows
+        mean, signed_sd = mean_and_signed_sd(self.values)
+        (current,) = (self.values - mean) / signed_sd
+        design = self._design(None, regressors, current[None])
+        coefficients, effects, _ = self.observed.effects.draw(design, current, rng)
         if self.first_effects is None:
             self.first_effects = effects
-        fitted = coefficients @ design + np.where(self.blind, self.first_effects, effects)
-        errors = rng.choice((present - fitted)[~self.blind], (len(self.rows), _CANDIDATES))
-        # The present value stays a candidate, which makes this a valid Markov step.
-        drawn = np.column_stack([present[self.rows], fitted[self.rows, None] + errors])
-        knots = np.quantile(present, [0.25, 0.5, 0.75]) if self.n >= _ROWS_FOR_A_CURVE else None
-        candidates = (centre + scale * drawn)[None]
-        return candidates, np.zeros(drawn.shape), _curve(present, knots), _curve(drawn, knots)
-
-    def _from_levels(self, terms: "_Terms", rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        assert self.levels is not None
-        dummies = (keys(self.levels)[:, None] == keys(self.values)).astype(float)
-        shares, count = dummies.mean(axis=1, keepdims=True), len(dummies)
-        neighbours = self.known.effects.of_neighbours(dummies - shares)
-        design = np.vstack([self._design(None, terms, dummies), neighbours])
-        coefficients = draw_linear(design, dummies, max(self.n - len(design), 2), rng)[0]
-        chances = np.clip(coefficients @ design[:, self.rows], 0.02 * shares + 1e-9, 1)
-        # Of two levels, one dummy says all.
-        kept, shape = slice(count == 2, None), (len(self.rows), count)
-        candidates = np.broadcast_to(self.levels[:, None], (len(self.levels), *shape))
-        at_candidates = (np.eye(count) - shares)[kept, None]
-        return candidates, np.log(chances.T), (dummies - shares)[kept], at_candidates
-
-    def _log_likelihood(
-        self,
-        variable: Variable,
-        terms: "_Terms",
-        changes: np.ndarray,
-        neighbours: np.ndarray,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        """Of each missing row's `variable`, if the control's terms changed by `changes`."""
-        design, rows, codes = (
-            self._design(variable, terms, variable.lines),
-            self.rows,
-            variable.codes,
+        effects = np.where(self.in_unobserved_unit, self.first_effects, effects)
+        fitted = coefficients @ design + effects
+        errors = rng.choice((current - fitted)[~self.in_unobserved_unit], (len(rows), _CANDIDATES))
+        # The current value stays a candidate, which makes this a valid Markov step.
+        drawn = np.column_stack([current[rows], fitted[rows, None] + errors])
+        knots = None
+        if self.n >= _FEWEST_ROWS_FOR_A_SPLINE:
+            knots = np.quantile(current, [0.25, 0.5, 0.75])
+        return _CandidateValues(
+            values=(mean + signed_sd * drawn)[None],
+            log_weights=np.zeros(drawn.shape),
+            current_terms=_spline_basis(current, knots),
+            candidate_terms=_spline_basis(drawn, knots),
         )
 
-        def index(coefficients: np.ndarray) -> np.ndarray:
-            slopes = terms.own_slopes(coefficients, self.pairs[variable], rows)
-            now = coefficients @ design[:, rows]
-            return now[:, None] + np.einsum("kr,krc->rc", slopes, changes)
+    def _discrete_candidates(
+        self, levels: np.ndarray, regressors: MainEffects, rng: np.random.Generator
+    ) -> _CandidateValues:
+        """All the levels, weighted by a linear probability model."""
+        rows = self.missing_rows
+        dummies = (level_keys(levels)[:, None] == level_keys(self.values)).astype(float)
+        count = len(dummies)
+        shares = dummies.mean(axis=1, keepdims=True)
+        centred = dummies - shares
+        # The shares among a unit's other rows stand in for the unit's effect.
+        peer_means = self.observed.effects.leave_one_out_means(centred)
+        design = np.vstack([self._design(None, regressors, dummies), peer_means])
+        coefficients, _ = draw_linear(design, dummies, max(self.n - len(design), 2), rng)
+        least = _LEAST_RELATIVE_PROBABILITY * shares + 1e-9
+        probabilities = np.clip(coefficients @ design[:, rows], least, 1)
+        # Of two levels, one dummy is enough.
+        first = 1 if count == 2 else 0
+        return _CandidateValues(
+            values=np.broadcast_to(levels[:, None], (len(levels), len(rows), count)),
+            log_weights=np.log(probabilities.T),
+            current_terms=centred[first:],
+            candidate_terms=(np.eye(count) - shares)[first:, None],
+        )
+
+    def _log_likelihoods(
+        self,
+        variable: ObservedVariable,
+        regressors: MainEffects,
+        changes: np.ndarray,
+        peer_means: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """(r, c): the log likelihood of each incomplete row's `variable`, at each candidate.
+
+        `changes` (t, r, c) are what each candidate adds to the control's terms. `peer_means` are
+        the control's means over the other rows of the unit, which a logit takes as further
+        regressors.
+        """
+        rows = self.missing_rows
+        design = self._design(variable, regressors, variable.columns)
+        codes = variable.codes
+
+        def linear_predictor(coefficients: np.ndarray, design: np.ndarray) -> np.ndarray:
+            slopes = regressors.imputed_slopes(coefficients, self.products[variable], rows)
+            current = coefficients @ design[:, rows]
+            return current[:, None] + np.einsum("tr,trc->rc", slopes, changes)
 
         if codes is None:
-            (target,) = variable.lines
-            coefficients, effects, variance = self.known.effects.draw(design, target, rng)
-            return -(((target - effects)[rows, None] - index(coefficients)) ** 2) / (2 * variance)
-        design, indexes = np.vstack([design, neighbours]), [np.zeros(changes.shape[1:])]
+            (target,) = variable.columns
+            coefficients, effects, variance = self.observed.effects.draw(design, target, rng)
+            errors = (target - effects)[rows, None] - linear_predictor(coefficients, design)
+            return -(errors**2) / (2 * variance)
+
+        # A multinomial logit, fitted as one logit for each level against level 0 (Begg and Gray,
+        # 1984).
+        design = np.vstack([design, peer_means])
+        log_odds = [np.zeros(changes.shape[1:])]
         for level in range(1, codes.max() + 1):
-            pair = (codes == 0) | (codes == level)
-            indexes.append(index(draw_logit(design[:, pair], codes[pair] > 0, rng)))
-        own = np.array(indexes)[codes[rows], np.arange(len(rows))]
-        return own - np.logaddexp.reduce(indexes)
+            in_pair = (codes == 0) | (codes == level)
+            coefficients = draw_logit(design[:, in_pair], codes[in_pair] == level, rng)
+            log_odds.append(linear_predictor(coefficients, design))
+        of_observed_level = np.array(log_odds)[codes[rows], np.arange(len(rows))]
+        return of_observed_level - np.logaddexp.reduce(log_odds)
 
     def _design(
-        self, variable: Variable | None, terms: "_Terms", targets: np.ndarray
+        self, variable: ObservedVariable | None, regressors: MainEffects, targets: np.ndarray
     ) -> np.ndarray:
-        lines, most = terms.lines, min(self.n // _ROWS_PER_PRODUCT, _MAX_PRODUCTS)
-        if variable not in self.pairs:
-            # The effect may vary with the control, the group and the weight, however faintly.
-            partners = terms.places("own", "modifier") if variable else []
-            forced = [(a, b) for a in terms.places("treatment") for b in partners]
-            forced = forced if len(forced) <= self.n // _ROWS_PER_PRODUCT else []
-            factors = terms.places("modifier", "control", "instrument", "treatment", "own")
-            self.pairs[variable] = products.chosen(
-                lines, np.array(factors, int), forced, targets, self.known.effects, most
+        """The design of an equation. If it has no products yet, they are selected for `targets`."""
+        if variable not in self.products:
+            forced = [] if variable is None else regressors.effect_modifications()
+            self.products[variable] = regressors.select_products(
+                targets, forced, self.observed.effects
             )
-        return products.with_products(lines, self.pairs[variable])
+        return regressors.design(self.products[variable])
 
 
-class _Terms:
-    """The lines that an equation may use, each with its kind."""
-
-    def __init__(self, n: int) -> None:
-        self.lines = np.empty((0, n))
-        self._kinds: list[str] = []
-
-    def add(self, kind: str, lines: np.ndarray) -> None:
-        self.lines = np.vstack([self.lines, lines])
-        self._kinds += [kind] * len(lines)
-
-    def places(self, *kinds: str) -> list[int]:
-        return [place for place, kind in enumerate(self._kinds) if kind in kinds]
-
-    def own_slopes(
-        self, coefficients: np.ndarray, pairs: products.Pairs, rows: np.ndarray
-    ) -> np.ndarray:
-        """Of each of the control's terms in each row, its products included."""
-        own = self.places("own", "own curve")
-        slopes = np.repeat(coefficients[own, None], len(rows), axis=1)
-        for pair, coefficient in zip(pairs, coefficients[len(self.lines) :], strict=False):
-            for place, partner in (pair, pair[::-1]):
-                if place in own:
-                    slopes[place - own[0]] += coefficient * self.lines[partner, rows]
-        return slopes
+def _capped_square(z: np.ndarray) -> np.ndarray:
+    return np.minimum(z**2, _SQUARE_CAP_IN_SDS**2)
 
 
-def _predictors(
-    span: slice, missing: np.ndarray, z: np.ndarray, known: ObservedVariables
-) -> tuple[np.ndarray, np.ndarray]:
-    """The controls, and the squares, that go most closely with this one or a known variable."""
-    own = np.where(missing, np.nan, z[span])
-    variables = np.vstack([each.lines for each in known.variables])
-    # A control that acts only through its product with this one goes with these.
-    crossed = [line * variables for line in own[: _FEW_VALUES * (len(own) <= _FEW_VALUES)]]
-    targets = np.vstack([own, variables, *crossed]).T
-    z = standardised(z)
-    # Only what a square adds to its column counts, which for a dummy is nothing.
-    squares = z**2 - 1 - z * np.mean(z**3, axis=1, keepdims=True)
-    squares[squares.std(axis=1) < 1e-6] = 0
-    strength = np.abs([correlations(lines.T, targets) for lines in (z, squares)]).max(axis=2)
-    strength[:, span] = 0
-    most = min(len(missing) // _ROWS_PER_TERM, _MAX_TERMS)
-    strongest = np.argsort(-strength, axis=None)[:most]
-    power, controls = np.divmod(strongest[strength.flat[strongest] > 0], len(z))
-    return np.unique(controls), np.sort(controls[power == 1])
-
-
-def _square(z: np.ndarray) -> np.ndarray:
-    return np.minimum(z**2, _FARTHEST**2)
-
-
-def _curve(z: np.ndarray, knots: np.ndarray | None) -> np.ndarray:
-    bends = [] if knots is None else [_square(z), *(np.abs(z - knot) for knot in knots)]
-    return np.array([z, *bends])
+def _spline_basis(z: np.ndarray, knots: np.ndarray | None) -> np.ndarray:
+    """z, and if there are knots also z² and each |z − knot|, along a new first axis."""
+    if knots is None:
+        return np.array([z])
+    return np.array([z, _capped_square(z), *(np.abs(z - knot) for knot in knots)])

@@ -1,97 +1,144 @@
-"""What is known of every row beside its controls. Each variable is a line of values."""
+"""The variables that are never missing, in the form that the imputation's equations use."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
 
+from dmlsweep.core.clustering import Clustering
 from dmlsweep.core.data import Data, is_two_valued
 from dmlsweep.core.levels import is_constant_within, means_within
+from dmlsweep.core.standardise import mean_and_sd, standardised
 from dmlsweep.imputation.posterior import SharedEffects
 
 # More instruments or arms than this predict the control, and get no equations of their own.
 _MOST_EQUATIONS = 8
+# A value this many SDs from the mean is on one side of it whatever the rounding.
+_CLEAR_DEVIATION = 0.01
 
 
-def scaling(lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Centres and scales, signed so that each line's first clear departure is upwards."""
-    centres, scales = lines.mean(axis=1, keepdims=True), lines.std(axis=1, keepdims=True)
-    first = np.argmax(np.abs(lines - centres) > 0.01 * scales, axis=1, keepdims=True)
-    scales = scales * np.sign(np.take_along_axis(lines, first, axis=1) - centres)
-    return centres, np.where(np.abs(scales) > 1e-14 * np.abs(centres), scales, 1)
+class RegressorKind(Enum):
+    """What a column of an equation is, which decides the products that it may enter."""
+
+    INSTRUMENT = auto()
+    TREATMENT = auto()
+    OUTCOME = auto()
+    # A column with which the treatment's effect may vary.
+    MODIFIER = auto()
+    # The other controls, and columns that enter no product, such as their squares.
+    CONTROL = auto()
+    ADDITIVE = auto()
+    # The control that is being imputed, and its nonlinear terms.
+    IMPUTED = auto()
+    IMPUTED_NONLINEAR = auto()
 
 
-def standardised(lines: np.ndarray) -> np.ndarray:
-    centres, scales = scaling(lines)
-    return (lines - centres) / scales
+def mean_and_signed_sd(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both are (k, 1). An SD has the sign of the column's first clear deviation from its mean.
+
+    So a column and its negative standardise to the same values, and lead to the same draws.
+    """
+    mean, sd = mean_and_sd(columns)
+    first = np.argmax(np.abs(columns - mean) > _CLEAR_DEVIATION * sd, axis=1, keepdims=True)
+    return mean, np.copysign(sd, np.take_along_axis(columns, first, axis=1) - mean)
+
+
+def sign_standardised(columns: np.ndarray) -> np.ndarray:
+    """Columns (k, n), freed of their offsets, units and signs."""
+    mean, signed_sd = mean_and_signed_sd(columns)
+    return (columns - mean) / signed_sd
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
-    role: str
-    # Standardised. Several lines are the dummies of arms.
-    lines: np.ndarray
-    # A logit has no room for fixed effects, so beside them two levels count as a quantity.
-    linear: bool = False
+class ObservedVariable:
+    """An instrument, the treatment or the outcome."""
+
+    kind: RegressorKind
+    # (1, n), or (arms − 1, n) for the dummies of several arms. They are standardised.
+    columns: np.ndarray
+    # A logit has no room for fixed effects, so with them even a binary variable gets a linear
+    # model.
+    always_linear: bool = False
 
     @cached_property
     def codes(self) -> np.ndarray | None:
-        """Each row's level, if a logit is to explain it."""
-        if self.linear or not all(map(is_two_valued, self.lines)):
+        """(n,): each row's level, from 0, if the variable's equation is a logit."""
+        if self.always_linear or not all(map(is_two_valued, self.columns)):
             return None
-        return np.arange(1, len(self.lines) + 1) @ (self.lines > 0)
+        return np.arange(1, len(self.columns) + 1) @ (self.columns > 0)
 
 
 @dataclass(frozen=True, eq=False)
 class ObservedVariables:
     # In their causal order: instruments, the treatment, the outcome.
-    variables: list[Variable]
-    # The groups' dummies and the logarithm of the weights, with which the effect may vary.
+    variables: list[ObservedVariable]
+    # (k, n): the groups' dummies and the logarithm of the weights, with which the effect may vary.
     modifiers: np.ndarray
     effects: SharedEffects
 
     @classmethod
-    def of(cls, data: Data) -> "ObservedVariables":
+    def from_data(cls, data: Data) -> "ObservedVariables":
         modifiers = [np.empty((0, data.n))]
         if data.groups is not None:
-            modifiers.append(np.eye(len(data.group_levels[0]))[:, data.group_levels[1]])
+            names, codes = data.group_levels
+            modifiers.append(np.eye(len(names))[:, codes])
         if data.sample_weight is not None:
             modifiers.append(np.log(data.sample_weight / data.sample_weight.max())[None])
-        instruments = () if data.instruments is None else standardised(data.instruments.T)
-        treatment = standardised(data.d[None])
-        if data.arms is not None:
-            dummies = data.d == np.arange(1, len(data.arms))[:, None]
-            treatment = (dummies - dummies.mean(axis=1)[:, None]) / dummies.std(axis=1)[:, None]
-        roles = [("instrument", line[None]) for line in instruments]
-        roles += [("treatment", treatment), ("outcome", standardised(data.y[None]))]
-        variables = [Variable(role, lines, data.absorb is not None) for role, lines in roles]
-        effects = SharedEffects(data.n, data.clusters, data.absorb)
-        return cls(variables, standardised(np.vstack(modifiers)), effects)
 
-    def by_unit(self, units: np.ndarray) -> "ObservedVariables":
-        variables = [
-            Variable(each.role, means_within(each.lines, units)) for each in self.variables
-        ]
-        return ObservedVariables(
-            variables, means_within(self.modifiers, units), SharedEffects(units.max() + 1)
+        by_kind = []
+        if data.instruments is not None:
+            for instrument in sign_standardised(data.instruments.T):
+                by_kind.append((RegressorKind.INSTRUMENT, instrument[None]))
+        if data.arms is None:
+            treatment = sign_standardised(data.d[None])
+        else:
+            # The dummies keep their signs, from which `codes` tells the arm.
+            treatment = standardised(data.d == np.arange(1, len(data.arms))[:, None])
+        by_kind.append((RegressorKind.TREATMENT, treatment))
+        by_kind.append((RegressorKind.OUTCOME, sign_standardised(data.y[None])))
+
+        absorbs = data.absorb is not None
+        return cls(
+            [ObservedVariable(kind, columns, always_linear=absorbs) for kind, columns in by_kind],
+            sign_standardised(np.vstack(modifiers)),
+            SharedEffects(data.clustering, data.absorb),
         )
 
-    @cached_property
-    def explained(self) -> list[Variable]:
-        """The variables that get an equation. The others predict the control instead."""
-        instruments = sum(each.role == "instrument" for each in self.variables)
-
-        def has_equation(each: Variable) -> bool:
-            count = instruments if each.role == "instrument" else len(each.lines)
-            of_units = any(is_constant_within(each.lines, f).all() for f in self.effects.factors)
-            modelled = len(each.lines) == 1 or each.codes is not None
-            return modelled and count <= _MOST_EQUATIONS and not of_units
-
-        return list(filter(has_equation, self.variables))
+    def by_unit(self, units: np.ndarray) -> "ObservedVariables":
+        """The means within units, as a table with one independent row for each unit."""
+        variables = [
+            ObservedVariable(variable.kind, means_within(variable.columns, units))
+            for variable in self.variables
+        ]
+        no_effects = SharedEffects(Clustering(units.max() + 1))
+        return ObservedVariables(variables, means_within(self.modifiers, units), no_effects)
 
     @cached_property
-    def unit_shares(self) -> np.ndarray:
-        """The units' shares of each level, which stand in for their effects in a logit."""
-        discrete = [each.lines for each in self.explained if each.codes is not None]
-        shares = [means_within(v, f)[:, f] for v in discrete for f in self.effects.factors]
-        return np.vstack([self.modifiers[:0], *shares])
+    def modelled(self) -> list[ObservedVariable]:
+        """The variables that get an equation. The others are regressors in the control's."""
+        return [variable for variable in self.variables if self._gets_equation(variable)]
+
+    def _gets_equation(self, variable: ObservedVariable) -> bool:
+        # Several columns need a multinomial logit.
+        if len(variable.columns) > 1 and variable.codes is None:
+            return False
+        # The effects of a factor would explain all of a variable that is constant within its
+        # levels.
+        if any(is_constant_within(variable.columns, codes).all() for codes in self.effects.factors):
+            return False
+        of_its_kind = [other for other in self.variables if other.kind is variable.kind]
+        return sum(len(other.columns) for other in of_its_kind) <= _MOST_EQUATIONS
+
+    @cached_property
+    def unit_means(self) -> np.ndarray:
+        """(k, n): each discrete variable's mean over the row's unit.
+
+        A logit has no effects of units, so these stand in for them, as in Mundlak (1978).
+        """
+        means = [self.modifiers[:0]]
+        for variable in self.modelled:
+            if variable.codes is not None:
+                for units in self.effects.factors:
+                    means.append(means_within(variable.columns, units)[:, units])
+        return np.vstack(means)
