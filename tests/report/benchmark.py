@@ -33,6 +33,7 @@ SHAPES = {
 
 
 def draw(parameters, name, shared, rng):
+    """Return biased estimates whose SD falls with √n, and which the estimators largely share."""
     noise = rng.standard_normal((2, len(shared)))
     scale = parameters["n"] ** -0.5
     errors = scale * (rng.normal(0, 0.5) + 0.9 * shared + 0.44 * noise[0])

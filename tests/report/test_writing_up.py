@@ -1,4 +1,4 @@
-"""`figure` and `table`, and LaTeX."""
+"""The public `figure` and `table`, and whether LaTeX compiles the tables."""
 
 import shutil
 import subprocess
@@ -43,7 +43,7 @@ def curves(axes):
     }
 
 
-def test_a_figure_holds_the_measure_at_the_parameters_own_values(folder):
+def test_a_figure_holds_the_measure_at_each_value_of_the_parameter(folder):
     made = figure(SimpleNamespace(folder=folder), "bias", "n", estimators="ridge", where={"k": 1})
     assert isinstance(made, Figure)
     assert [axes.get_title() for axes in made.axes] == ["p=0", "p=1"]
@@ -60,7 +60,7 @@ def test_all_panels_of_a_measure_put_a_value_at_the_same_height(folder):
     assert heights[0] == pytest.approx(heights[1])
 
 
-def test_against_an_option_its_variants_join_and_rivals_are_level(folder):
+def test_against_an_option_its_variants_join_and_other_estimators_are_horizontal(folder):
     made = figure(str(folder), ["bias", "steps"], "k", where={"n": 10, "p": 0})
     bias, steps = map(curves, made.axes)
     np.testing.assert_allclose(bias[LABEL], [[1, 1.1], [10, 10.1], [100, 100.1]])
@@ -101,7 +101,7 @@ def test_estimands_get_panels_and_can_be_chosen(make_results):
         ({"where": {"p": 7}}, "no chosen cell has p=7; they have 0, 1"),
     ],
 )
-def test_a_slip_is_named(folder, arguments, message):
+def test_a_mistaken_argument_is_named(folder, arguments, message):
     with pytest.raises(InputError, match=message):
         figure(folder, **{"measure": "rmse", "against": "n"} | arguments)
 

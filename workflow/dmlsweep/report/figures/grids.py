@@ -1,9 +1,16 @@
-"""The figures of one estimand, arm and group over the study's grids of scenarios and options."""
+"""Plans the figures that run along a parameter or an option, for one estimand, arm and group.
+
+A `family` is a set of scenarios that fill a grid, and its `axes` are the parameters that vary. A
+`cell` is a row of the summary, as `itertuples` gives it. What does not fit in one figure is split
+into numbered parts.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -11,230 +18,265 @@ import pandas as pd
 
 from dmlsweep.report.analysis import Analysis
 from dmlsweep.report.figures import distributions, heat_maps, kinds, scales, trends
-from dmlsweep.report.figures.kinds import Kind, Plot
-from dmlsweep.report.figures.sheet import Sheet
-from dmlsweep.report.figures.style import Looks, chunks
-from dmlsweep.report.figures.trends import COLUMNS, GROUP, TOGETHER
+from dmlsweep.report.figures.distributions import HistogramRow
+from dmlsweep.report.figures.heat_maps import HeatMapAxis
+from dmlsweep.report.figures.kinds import FigureKind, PlannedFigure
+from dmlsweep.report.figures.looks import Looks
+from dmlsweep.report.figures.panels import PanelGrid, even_chunks
+from dmlsweep.report.figures.trends import GROUP_SIZE, MOST_COLUMNS, MOST_IN_A_PANEL
 from dmlsweep.report.scenarios import Family, describe
-from dmlsweep.report.selection import line_name
+from dmlsweep.report.selection import curve_name
 
-SWEPT = ("bias", "median_bias", "sd", "rmse", "coverage", "length")
-# The most series in one figure of lines.
-MOST_SERIES = 30
-
-
-def joined(*parts: str) -> str:
-    return ", ".join(filter(None, parts))
-
-
-def _qualified(subject: str, *details: str) -> str:
-    return f"{subject} ({joined(*details)})" if any(details) else subject
-
-
-def numbered(parts: list[Any]) -> Iterator[tuple[str, Any]]:
-    for i, part in enumerate(parts, 1):
-        yield f"part {i}" if len(parts) > 1 else "", part
+SWEPT_MEASURES = ("bias", "median_bias", "sd", "rmse", "coverage", "length")
+_MEASURES = {
+    kinds.RMSE: ("rmse",),
+    kinds.POWER: ("power",),
+    kinds.OPTION: ("bias", "rmse", "coverage", "length"),
+    kinds.SWEEP: SWEPT_MEASURES,
+    kinds.BIAS_VARIANCE: ("bias", "variance"),
+}
+# Five groups of curves, which leaves a column of panels for the oracles.
+_MOST_SERIES = 30
+# Of histograms in one figure. A parameter with over twice as many values gets none.
+_MOST_ROWS = 6
 
 
-class Grids:
+class GridPlanner:
+    """Plans the figures of `cells`, the rows of the summary that share a target."""
+
     def __init__(self, analysis: Analysis, cells: pd.DataFrame, looks: Looks) -> None:
-        self.analysis, self.looks, self.target = analysis, looks, cells["target"].iloc[0]
-        # By scenario and series.
+        self.analysis = analysis
+        self.looks = looks
+        self.target = cells["target"].iloc[0]
+        # By scenario, and then by series. None stands for a hole in a grid, and has no cells.
         self.cells: dict[str | None, dict[str, Any]] = defaultdict(dict)
         for cell in cells.itertuples():
             self.cells[cell.scenario][cell.series] = cell
-        self.in_a_family = {name for grid in analysis.families for name in grid.scenarios.values()}
+        self.scenarios_in_grids: set[str] = set()
+        for family in analysis.families:
+            self.scenarios_in_grids.update(family.scenarios.values())
 
-    def plots(self) -> Iterator[Plot]:
-        yield from self._options()
+    def plots(self) -> Iterator[PlannedFigure]:
+        yield from self._option_figures()
         for family in self.analysis.families:
-            cells = self._of(list(family.scenarios.values()))
+            cells = self._cells_in(list(family.scenarios.values()))
             if not any(cell.replications for cell in cells):
                 continue
+            # A series that ran in only one of the scenarios has no curve.
             counts = Counter(cell.series for cell in cells)
-            series = {cell.series: cell for cell in cells if counts[cell.series] > 1}
-            yield from self._rmse_and_power(family, list(series))
-            for score, names in _by_score(series):
-                yield from self._sweeps(family, score, names)
-                yield from self._heat_maps(family, score, names)
-                yield from self._histograms(family, score, names)
+            one_cell_each = {cell.series: cell for cell in cells if counts[cell.series] > 1}
+            yield from self._rmse_and_power_figures(family, list(one_cell_each))
+            for score, series in _series_by_score(one_cell_each):
+                yield from self._sweep_figures(family, score, series)
+                yield from self._heat_map_figures(family, score, series)
+                yield from self._histogram_figures(family, score, series)
 
-    def _of(self, scenarios: Sequence[str | None], names: list[str] | None = None) -> list[Any]:
-        found = (self.cells[scenario] for scenario in scenarios)
-        return [cells[name] for cells in found for name in names or cells if name in cells]
+    def histograms(self, rows: list[HistogramRow], subject: str) -> Iterator[PlannedFigure]:
+        """Plan a figure of histograms, and a trimmed one if trimming drops anything."""
+        cells = []
+        for row in rows:
+            cells += [cell for cell in row.cells if cell is not None and cell.replications]
+        draw = partial(distributions.histograms, self.analysis.results, rows, self.looks)
+        plan = partial(PlannedFigure, kinds.HISTOGRAM, "Errors of the estimates:")
+        if cells:
+            yield plan(subject, len(cells), partial(draw, trimmed=False))
+        if self._trimming_drops_any(cells):
+            yield plan(comma_joined(subject, "trimmed"), len(cells), partial(draw, trimmed=True))
+
+    def _cells_in(self, scenarios: Sequence[str | None], series: Sequence[str] = ()) -> list[Any]:
+        """Return the scenarios' cells: all of them, or those of `series`."""
+        cells = []
+        for scenario in scenarios:
+            by_series = self.cells[scenario]
+            cells += [by_series[name] for name in series or by_series if name in by_series]
+        return cells
+
+    def _trimming_drops_any(self, cells: list[Any]) -> bool:
+        dropped = self.analysis.trimmed["dropped"].to_numpy()
+        return bool(dropped[[cell.Index for cell in cells]].any())
 
     def _trend(
-        self, kind: Kind, title: str, subject: str, cells: list[Any], measures: Any, axis: str
-    ) -> Iterator[Plot]:
-        """A figure as `dmlsweep.report.figure` draws it, of those measures that have values."""
-        measures = [m for m in measures if any(pd.notna(getattr(cell, m)) for cell in cells)]
-        if any(cell.unbounded > 0 for cell in cells):
-            measures = ["median_length" if m == "length" else m for m in measures]
+        self, kind: FigureKind, title: str, subject: str, cells: list[Any], axis: str
+    ) -> Iterator[PlannedFigure]:
+        """Plan a figure of those of the kind's measures that have values, if any has."""
+        measures = [m for m in _MEASURES[kind] if any(pd.notna(getattr(c, m)) for c in cells)]
         if not measures:
             return
-        chosen = self.analysis.selection.only([cell.Index for cell in cells])
+        if any(cell.unbounded > 0 for cell in cells):
+            measures = ["median_length" if m == "length" else m for m in measures]
 
-        def draw() -> Sheet:
-            if kind != kinds.BIAS_VARIANCE:
-                return trends.draw(chosen, measures, axis, self.looks, for_report=True)
-            trimmed = self.analysis.trimmed.assign(setting=chosen.summary["setting"])
-            # Every panel holds all the rivals, and one scale would hide what parts them.
-            shown = replace(chosen, summary=trimmed)
-            return trends.draw(shown, measures, axis, self.looks, for_report=True, one_scale=False)
+        def draw() -> PanelGrid:
+            selection = self.analysis.selection.only([cell.Index for cell in cells])
+            share_scale = True
+            if kind == kinds.BIAS_VARIANCE:
+                trimmed = self.analysis.trimmed.assign(setting=selection.summary["setting"])
+                selection = replace(selection, summary=trimmed)
+                # Each panel holds all the estimators, and one scale would hide their differences.
+                share_scale = False
+            return trends.draw(
+                selection, measures, axis, self.looks, clip_outliers=True, share_scale=share_scale
+            )
 
-        places = {cell.scenario for cell in cells}
+        # Each scenario has a panel, but those that differ only along the axis share one.
+        scenarios = {cell.scenario for cell in cells}
+        panels = len(scenarios)
         if kind != kinds.OPTION:
-            values = {str(self.analysis.results.parameters[at].get(axis)) for at in places}
-            places = set(list(places)[:: len(values)])
-        lines = list(dict.fromkeys(line_name(cell, axis) for cell in cells))
-        count = len(measures) * len(places) * len(trends.groups(lines, self.looks.oracles))
-        yield Plot(kind, title, subject, count, draw)
+            parameters = self.analysis.results.parameters
+            panels = ceil(panels / len({str(parameters[name].get(axis)) for name in scenarios}))
+        groups = trends.split_into_groups(_curve_names(cells, axis), self.looks.oracles)
+        yield PlannedFigure(kind, title, subject, len(measures) * panels * len(groups), draw)
 
-    def _against(
-        self, family: Family, axis: str, names: list[str], score: str = ""
+    def _slices_along(
+        self, family: Family, axis: str, series: list[str], score: str = ""
     ) -> Iterator[tuple[str, list[Any]]]:
-        """The subject and the cells of each figure. One further axis goes side by side."""
-        rest = sorted(set(family.axes) - {axis}, key=list(family.axes).index)
-        beside = sorted(rest, key=lambda name: not family.numeric(name))[:1]
-        spread = [{name: value} for name in beside for value in family.axes[name]] or [{}]
-        for fixed in family.slices(axis, *beside):
-            parts = [
-                (places, some)
-                for some in chunks(names, MOST_SERIES)
-                for places in chunks(
-                    spread, COLUMNS // len(trends.groups(some, self.looks.oracles))
-                )
-            ]
-            for part, (places, some) in numbered(parts):
-                points = [
-                    fixed | at | {axis: value} for at in places for value in family.axes[axis]
-                ]
-                details = describe(fixed | (places[0] if len(places) == 1 else {}))
-                subject = _qualified(axis, family.name, details, self.target, score, part)
-                yield subject, self._of([family.scenario(point) for point in points], some)
+        """Yield the subject and the cells of each figure against `axis`.
 
-    def _rmse_and_power(self, family: Family, names: list[str]) -> Iterator[Plot]:
+        A second parameter, numeric if possible, varies over the panels. The others are fixed.
+        """
+        second = _numeric_first(family, [name for name in family.axes if name != axis])[:1]
+        all_panels: list[dict[str, Any]] = [{}]
+        if second:
+            all_panels = [{second[0]: value} for value in family.axes[second[0]]]
+        parts = []
+        for some_series in even_chunks(series, _MOST_SERIES):
+            groups = trends.split_into_groups(some_series, self.looks.oracles)
+            for panels in even_chunks(all_panels, MOST_COLUMNS // len(groups)):
+                parts.append((panels, some_series))
+
+        for fixed in family.slices(axis, *second):
+            for part, (panels, some_series) in numbered(parts):
+                scenarios = []
+                for panel in panels:
+                    for value in family.axes[axis]:
+                        scenarios.append(family.scenario(fixed | panel | {axis: value}))
+                constant = fixed | panels[0] if len(panels) == 1 else fixed
+                subject = _subject(axis, family.name, describe(constant), self.target, score, part)
+                yield subject, self._cells_in(scenarios, some_series)
+
+    def _rmse_and_power_figures(self, family: Family, series: list[str]) -> Iterator[PlannedFigure]:
         for axis in filter(family.numeric, family.axes):
-            for subject, cells in self._against(family, axis, names):
+            for subject, cells in self._slices_along(family, axis, series):
                 if axis == "n":
-                    yield from self._trend(
-                        kinds.RMSE, "RMSE against", subject, cells, ["rmse"], axis
-                    )
+                    yield from self._trend(kinds.RMSE, "RMSE against", subject, cells, axis)
                 elif axis == "theta" or self._moves_the_effect(cells, axis):
-                    title = "Power against"
-                    yield from self._trend(kinds.POWER, title, subject, cells, ["power"], axis)
+                    yield from self._trend(kinds.POWER, "Power against", subject, cells, axis)
 
     def _moves_the_effect(self, cells: list[Any], axis: str) -> bool:
-        """Whether the mean truth changes along `axis` by more than chance would make it."""
+        """Say whether the mean true effect changes along `axis` by over the estimates' usual SD."""
         truths = defaultdict(list)
         for cell in cells:
             truths[self.analysis.results.parameters[cell.scenario].get(axis)].append(cell.theta)
         means = [np.mean(values) for values in truths.values()] or [0]
-        return bool(np.ptp(means) > scales.median(np.array([cell.sd for cell in cells])))
+        return bool(np.ptp(means) > scales.finite_median(np.array([cell.sd for cell in cells])))
 
-    def _sweeps(self, family: Family, score: str, names: list[str]) -> Iterator[Plot]:
+    def _sweep_figures(
+        self, family: Family, score: str, series: list[str]
+    ) -> Iterator[PlannedFigure]:
         numeric = [axis for axis in family.axes if family.numeric(axis)]
-        swept = numeric[::-1] or [max(family.axes, key=lambda axis: len(family.axes[axis]))]
-        for axis in swept:
-            for subject, cells in self._against(family, axis, names, score):
-                yield from self._trend(kinds.SWEEP, "Measures against", subject, cells, SWEPT, axis)
-                if axis == swept[0] and numeric and len(names) <= GROUP:
-                    trimming = " after trimming" * self._trims(cells)
-                    title, measures = f"Bias and variance{trimming} against", ("bias", "variance")
-                    yield from self._trend(
-                        kinds.BIAS_VARIANCE, title, subject, cells, measures, axis
-                    )
+        longest = max(family.axes, key=lambda axis: len(family.axes[axis]))
+        for axis in numeric[::-1] or [longest]:
+            for subject, cells in self._slices_along(family, axis, series, score):
+                yield from self._trend(kinds.SWEEP, "Measures against", subject, cells, axis)
+                if numeric and axis == numeric[-1] and len(series) <= GROUP_SIZE:
+                    title = "Bias and variance against"
+                    if self._trimming_drops_any(cells):
+                        title = "Bias and variance after trimming against"
+                    yield from self._trend(kinds.BIAS_VARIANCE, title, subject, cells, axis)
 
-    def _trims(self, cells: list[Any]) -> bool:
-        dropped = self.analysis.trimmed["dropped"].to_numpy()
-        return bool(dropped[[cell.Index for cell in cells]].any())
-
-    def _options(self) -> Iterator[Plot]:
+    def _option_figures(self) -> Iterator[PlannedFigure]:
         for option in self.analysis.results.study["varied"]:
-            varying = [
-                scenario
-                for scenario, cells in self.cells.items()
-                if any(option in cell.varied for cell in cells.values())
-            ]
-            lines = list(dict.fromkeys(line_name(cell, option) for cell in self._of(varying)))
-            parts = [
-                (scenarios, set(some))
-                for some in chunks(lines, TOGETHER)
-                for scenarios in chunks(varying, COLUMNS)
-            ]
-            for part, (scenarios, some) in numbered(parts):
-                cells = [cell for cell in self._of(scenarios) if line_name(cell, option) in some]
+            varying = []
+            for scenario, by_series in self.cells.items():
+                if any(option in cell.varied for cell in by_series.values()):
+                    varying.append(str(scenario))
+            all_curves = _curve_names(self._cells_in(varying), option)
+            parts = product(
+                even_chunks(all_curves, MOST_IN_A_PANEL), even_chunks(varying, MOST_COLUMNS)
+            )
+            for part, (curves, scenarios) in numbered(list(parts)):
+                cells = [c for c in self._cells_in(scenarios) if curve_name(c, option) in curves]
                 if any(option in cell.varied for cell in cells):
-                    alone = self.analysis.titles[str(scenarios[0])] * (len(scenarios) == 1)
-                    subject = _qualified(option, alone, self.target, part)
-                    measures = ("bias", "rmse", "coverage", "length")
-                    title = "Measures against"
-                    yield from self._trend(kinds.OPTION, title, subject, cells, measures, option)
+                    where = self.analysis.titles[scenarios[0]] if len(scenarios) == 1 else ""
+                    subject = _subject(option, where, self.target, part)
+                    yield from self._trend(kinds.OPTION, "Measures against", subject, cells, option)
 
-    def _heat_maps(self, family: Family, score: str, names: list[str]) -> Iterator[Plot]:
-        axes = [
-            axis for axis, values in family.axes.items() if family.numeric(axis) or len(values) > 2
-        ]
+    def _heat_map_figures(
+        self, family: Family, score: str, series: list[str]
+    ) -> Iterator[PlannedFigure]:
+        axes = [axis for axis in family.axes if family.numeric(axis) or len(family.axes[axis]) > 2]
         if len(axes) < 2:
             return
-        down, across = sorted(axes, key=lambda axis: not family.numeric(axis))[:2]
-        if not family.numeric(across):
-            down, across = across, down
+        y, x = (HeatMapAxis(axis, family.axes[axis]) for axis in _numeric_first(family, axes)[:2])
+        # Names are easier to read on the y axis.
+        if not family.numeric(x.parameter):
+            x, y = y, x
 
-        def draw(fixed: dict[str, Any], group: list[str]) -> Sheet:
+        def draw(fixed: dict[str, Any], group: list[str]) -> PanelGrid:
+            summary = self.analysis.summary
             scenarios = [
-                family.scenario(fixed | {down: y, across: x})
-                for y in family.axes[down]
-                for x in family.axes[across]
+                family.scenario(fixed | {y.parameter: row, x.parameter: column})
+                for row, column in product(y.values, x.values)
             ]
-            summary, found = self.analysis.summary, [self.cells[name] for name in scenarios]
-            part = {
-                name: summary.reindex([at[name].Index if name in at else -1 for at in found])
-                for name in group
-            }
-            rivals = summary.iloc[[cell.Index for cell in self._of(scenarios, names)]]
-            grid = (across, family.axes[across]), (down, family.axes[down])
-            return heat_maps.draw(part, rivals, *grid, self.looks)
+            by_series = {}
+            for name in group:
+                cells = [self.cells[scenario].get(name) for scenario in scenarios]
+                by_series[name] = summary.reindex([-1 if c is None else c.Index for c in cells])
+            all_cells = summary.iloc[[cell.Index for cell in self._cells_in(scenarios, series)]]
+            return heat_maps.draw(by_series, all_cells, x, y, self.looks)
 
-        for fixed in family.slices(down, across):
-            for part, group in numbered(chunks(names, GROUP)):
-                details = family.name, describe(fixed), self.target, score, part
-                subject = _qualified(f"{down} and {across}", *details)
-                # The numbers in its squares make a panel cost as much as two.
-                cost = 6 * len(group) + 3
-                yield Plot(
-                    kinds.HEAT_MAP, "Measures by", subject, cost, partial(draw, fixed, group)
-                )
+        for fixed in family.slices(y.parameter, x.parameter):
+            for part, group in numbered(even_chunks(series, GROUP_SIZE)):
+                details = (family.name, describe(fixed), self.target, score, part)
+                subject = _subject(f"{y.parameter} and {x.parameter}", *details)
+                # Each of three rows has a colour bar, and its numbers double a heat map's cost.
+                cost = 3 * (2 * len(group) + 1)
+                draw_part = partial(draw, fixed, group)
+                yield PlannedFigure(kinds.HEAT_MAP, "Measures by", subject, cost, draw_part)
 
-    def _histograms(self, family: Family, score: str, names: list[str]) -> Iterator[Plot]:
-        axis = min(family.axes, key=lambda axis: not family.numeric(axis))
-        if len(names) > TOGETHER or len(family.axes[axis]) > 2 * COLUMNS:
+    def _histogram_figures(
+        self, family: Family, score: str, series: list[str]
+    ) -> Iterator[PlannedFigure]:
+        axis = _numeric_first(family, list(family.axes))[0]
+        if len(series) > MOST_IN_A_PANEL or len(family.axes[axis]) > 2 * _MOST_ROWS:
             return
         for fixed in family.slices(axis):
-            for part, values in numbered(chunks(family.axes[axis], COLUMNS)):
-                rows = {
-                    value: self.cells[family.scenario(fixed | {axis: value})] for value in values
-                }
-                grid = [
-                    (describe({axis: value}), [cells.get(name) for name in names])
-                    for value, cells in rows.items()
-                ]
-                subject = joined(family.name, describe(fixed), self.target, score, part)
-                yield from self.histograms(grid, subject or f"each {axis}")
-
-    def histograms(self, grid: list[tuple[str, list[Any]]], subject: str) -> Iterator[Plot]:
-        cells = [cell for _, row in grid for cell in row if cell is not None and cell.replications]
-        draw = partial(distributions.histograms, self.analysis.results, grid, looks=self.looks)
-        title = "Errors of the estimates:"
-        if cells:
-            yield Plot(kinds.HISTOGRAM, title, subject, len(cells), partial(draw, False))
-        if self._trims(cells):
-            subject = joined(subject, "trimmed")
-            yield Plot(kinds.HISTOGRAM, title, subject, len(cells), partial(draw, True))
+            for part, values in numbered(even_chunks(family.axes[axis], _MOST_ROWS)):
+                rows = []
+                for value in values:
+                    by_series = self.cells[family.scenario(fixed | {axis: value})]
+                    cells = [by_series.get(name) for name in series]
+                    rows.append(HistogramRow(describe({axis: value}), cells))
+                subject = comma_joined(family.name, describe(fixed), self.target, score, part)
+                yield from self.histograms(rows, subject or f"each {axis}")
 
 
-def _by_score(series: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
-    """Estimators with several scores are drawn once for each, beside those that have one."""
-    scores = {name: cell.score for name, cell in series.items() if name != cell.estimator}
-    for score in dict.fromkeys(scores.values()) or [""] * bool(series):
-        yield score, [name for name in series if scores.get(name, score) == score]
+def comma_joined(*texts: str) -> str:
+    return ", ".join(text for text in texts if text)
+
+
+def numbered(parts: list[Any]) -> Iterator[tuple[str, Any]]:
+    """Pair each part with "part 1", "part 2" and so on. An only part gets no name."""
+    for number, part in enumerate(parts, 1):
+        name = f"part {number}" if len(parts) > 1 else ""
+        yield name, part
+
+
+def _subject(axis: str, *details: str) -> str:
+    return f"{axis} ({comma_joined(*details)})" if any(details) else axis
+
+
+def _numeric_first(family: Family, axes: list[str]) -> list[str]:
+    return sorted(axes, key=lambda axis: not family.numeric(axis))
+
+
+def _curve_names(cells: list[Any], axis: str) -> list[str]:
+    return list(dict.fromkeys(curve_name(cell, axis) for cell in cells))
+
+
+def _series_by_score(one_cell_each: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
+    """Yield each score with its series. An estimator with only one score joins every list."""
+    scores = {name: cell.score for name, cell in one_cell_each.items() if name != cell.estimator}
+    if one_cell_each and not scores:
+        yield "", list(one_cell_each)
+    for score in dict.fromkeys(scores.values()):
+        yield score, [name for name in one_cell_each if scores.get(name, score) == score]

@@ -1,31 +1,30 @@
-"""How figures look. An estimator has the same colour and marker in all of them."""
+"""How figures are typeset: Matplotlib's settings, and text that is safe to draw and fits.
+
+Names come from the user's study, so they may be very long or hold a dollar sign, which Matplotlib
+would take for mathematics. All such text goes through `shorten` or `wrap`.
+"""
 
 import re
 import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib.style
 import numpy as np
-import pandas as pd
-from matplotlib.lines import Line2D
 
-from dmlsweep.report.collected import CollectedTables
 from dmlsweep.report.mathematics import pieces
 
-OKABE_ITO = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
-TOL_MUTED = ["#882255", "#999933", "#332288", "#44AA99", "#117733", "#CC6677"]
-# Both schemes are colour-blind-safe, and a panel's six estimators usually come from one.
-COLOURS = OKABE_ITO + TOL_MUTED
-GREYS = ["#000000", "#555555", "#777777", "#999999"]
-# Seven markers and twelve colours give 84 distinct pairs. Triangles mark values off the scale.
-MARKERS = "osDPXph"
-GUIDE: dict[str, Any] = {"color": "#777777", "linewidth": 0.6, "zorder": 1}
-# Beyond this size, Matplotlib's own arithmetic on an axis overflows.
-LARGEST = 1e100
-DEVIATION = "Estimate − true effect"
+RED = "#B00020"
+# For the line at zero, or at the nominal coverage.
+REFERENCE_LINE: dict[str, Any] = {"color": "#777777", "linewidth": 0.6, "zorder": 1}
+# For the shading around a curve, or under it.
+BAND: dict[str, Any] = {"alpha": 0.13, "linewidth": 0}
+# Of an average character of a label or a legend, in inches.
+CHARACTER_WIDTH = 0.06
+# Of a line of such text.
+LINE_HEIGHT = 0.145
 RC: dict[Any, Any] = {
     "font.size": 8,
     "axes.labelsize": 8,
@@ -50,6 +49,13 @@ RC: dict[Any, Any] = {
     "legend.fontsize": 7.5,
     "legend.labelspacing": 0.3,
     "legend.borderaxespad": 0,
+    "legend.columnspacing": 1.2,
+    "legend.handletextpad": 0.2,
+    # Panels stand a fixed number of inches apart, and not a share of the figure.
+    "figure.constrained_layout.w_pad": 0.07,
+    "figure.constrained_layout.h_pad": 0.07,
+    "figure.constrained_layout.wspace": 0,
+    "figure.constrained_layout.hspace": 0,
     # Journals refuse the default, Type 3.
     "pdf.fonttype": 42,
 }
@@ -57,6 +63,7 @@ RC: dict[Any, Any] = {
 
 @contextmanager
 def applied() -> Iterator[None]:
+    """Draw with these settings, and without warnings of missing glyphs or of overflow."""
     # "default" sets aside the user's matplotlibrc, which might send names through TeX.
     with matplotlib.style.context(["default", RC]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -69,92 +76,57 @@ class Formula(str):
 
 
 def display(name: str, label: str | None) -> str:
+    """Return the text that stands for an estimator: its label if it has one, or else its name."""
     if label is None:
         return name
-    parts = pieces(label)
+    # Plain text and mathematics alternate.
+    parts = list(pieces(label))
     if len(parts) == 1:
         return label
-    return Formula("".join(part if i % 2 else _literal(part) for i, part in enumerate(parts)))
+    parts[::2] = map(_escape_dollars, parts[::2])
+    return Formula("".join(parts))
 
 
-def width(text: str) -> int:
-    """In characters, roughly."""
-    return len(re.sub(r"[${}^_]", "", re.sub(r"\\[a-zA-Z]+", "x", text)))
-
-
-class Look(NamedTuple):
-    color: str
-    marker: str
-    linestyle: str
-
-
-class Looks:
-    """How each series is drawn and named. Oracles are grey and dashed; a second score is dotted."""
-
-    def __init__(self, results: CollectedTables) -> None:
-        cells, by_estimator = results.cells, {}
-        for oracle, colours in ((False, COLOURS), (True, GREYS)):
-            for i, name in enumerate(cells.loc[cells["oracle"] == oracle, "estimator"].unique()):
-                by_estimator[name] = Look(
-                    colours[i % len(colours)], MARKERS[i % len(MARKERS)], "--" if oracle else "-"
-                )
-        first: pd.DataFrame = cells.drop_duplicates("series")
-        later = first.duplicated(["estimator", "estimand"])
-        self._looks = {
-            series: by_estimator[name]._replace(linestyle=":") if dotted else by_estimator[name]
-            for series, name, dotted in zip(first["series"], first["estimator"], later, strict=True)
-        }
-        self._labels = results.labels
-        self.oracles = set(first.loc[first["oracle"], "series"])
-
-    def __getitem__(self, series: str) -> Look:
-        return self._looks[series]
-
-    def name(self, series: str) -> str:
-        return display(series, self._labels.get(series))
-
-
-def handle(label: str, **style: Any) -> Line2D:
-    # The space keeps a name that starts with an underscore in the legend.
-    return Line2D([], [], label=" " + shorten(label, 46), **style)
-
-
-def _literal(text: str) -> str:
-    """A dollar sign in a name is not mathematics."""
-    return re.sub(r"\\?\$", r"\\$", text)
-
-
-def _cut(text: str, most: int) -> str:
-    text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
-    half = (most - 1) // 2
-    return text if len(text) <= most else f"{text[:half]}…{text[-half:]}"
+def text_width(text: str) -> float:
+    """Estimate a label's width in inches. A TeX command counts as one character."""
+    symbols = re.sub(r"\\[a-zA-Z]+", "x", text)
+    return CHARACTER_WIDTH * len(re.sub(r"[${}^_]", "", symbols))
 
 
 def shorten(text: str, most: int) -> str:
-    """On one line, keeping both ends, which is where similar names differ."""
-    return text if isinstance(text, Formula) else _literal(_cut(text, most))
+    """Fit text into one line of `most` characters."""
+    if isinstance(text, Formula):
+        return text
+    return _escape_dollars(_cut_middle(text, most))
 
 
 def wrap(text: str, most: int) -> str:
-    """On two lines at most."""
+    """Fit text into two lines of `most` characters, breaking at a space or a hyphen if possible."""
     if isinstance(text, Formula):
         return text
-    text = _cut(text, 2 * most)
+    text = _cut_middle(text, 2 * most)
     for break_on_hyphens in (False, True):
         lines = textwrap.wrap(text, most, break_on_hyphens=break_on_hyphens, break_long_words=False)
         if len(lines) <= 2 and all(len(line) <= most for line in lines):
-            return _literal("\n".join(lines))
-    return _literal(f"{text[:most]}\n{text[most:]}")
+            return _escape_dollars("\n".join(lines))
+    return _escape_dollars(f"{text[:most]}\n{text[most:]}")
 
 
-def brief(value: float) -> str:
+def brief_number(value: float) -> str:
+    """Format a number with two significant digits, or as a whole number from 100 to 99,999."""
     text = f"{value:.0f}" if 100 <= abs(value) < 1e5 else f"{value:.2g}"
     return text.replace("-", "−").replace("inf", "∞").replace("nan", "–")
 
 
-def chunks(items: list[Any], size: int) -> list[list[Any]]:
-    """As few as can be, of even length."""
-    count = -(-len(items) // size)
-    return [
-        items[-(-i * len(items) // count) : -(-(i + 1) * len(items) // count)] for i in range(count)
-    ]
+def _escape_dollars(text: str) -> str:
+    return re.sub(r"\\?\$", r"\\$", text)
+
+
+def _cut_middle(text: str, most: int) -> str:
+    """Keep both ends, which is where similar names differ."""
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    text = " ".join(printable.split())
+    if len(text) <= most:
+        return text
+    half = (most - 1) // 2
+    return f"{text[:half]}…{text[-half:]}"
