@@ -16,7 +16,8 @@ class Jobs:
 
     def write(self, name, text):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(HEADER * name.endswith(".py") + dedent(text).lstrip())
+        header = HEADER if name.endswith(".py") else ""
+        Path(name).write_text(header + dedent(text).lstrip())
 
     def start(self, *references):
         files = [plugins.split(each)[0] for each in references if plugins.is_reference(each)]

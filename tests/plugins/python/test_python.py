@@ -36,7 +36,7 @@ def test_randomness_on_import_does_not_tie_numbers_to_shards(jobs, kind, lazily)
     top, value = RANDOM_ON_IMPORT[kind]
     jobs.write("helper.py", f"{top}\ndef value():\n    return {value}\n")
     body = "def fit(data, rng):\n    import helper\n    return Estimate(helper.value())\n"
-    jobs.write("mine.py", "import helper\n" * (not lazily) + body)
+    jobs.write("mine.py", body if lazily else f"import helper\n{body}")
     together = jobs.shard("mine.py:fit", range(4))
     assert plugins.observed().random_on_import
     assert together == jobs.shard("mine.py:fit", [0]) + jobs.shard("mine.py:fit", [1, 2, 3])
@@ -116,11 +116,11 @@ def test_other_processes_can_call_its_functions_and_their_time_counts(jobs):
             while time.process_time() < 0.5: pass
             return helper.Box(k * helper.B)
         def fit(data, rng):
-            found = joblib.Parallel(2)(joblib.delayed(work)(k) for k in (1, 2))
+            values = joblib.Parallel(2)(joblib.delayed(work)(k) for k in (1, 2))
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                found += [pool.apply(helper.b), *pool.map(work, [4])]
-            assert isinstance(found[0], helper.Box)
-            return Estimate(sum(found) / helper.B)
+                values += [pool.apply(helper.b), *pool.map(work, [4])]
+            assert isinstance(values[0], helper.Box)
+            return Estimate(sum(values) / helper.B)
         """,
     )
     code = """
@@ -154,19 +154,26 @@ def test_inputs_and_versions_are_observed_but_outputs_and_libraries_are_not(jobs
         """,
     )
     assert jobs.shard("mine.py:fit", range(2)) == [7, 7]
-    Path("unrelated.txt").write_text(""), Path("unrelated.txt").read_text()
-    seen = plugins.observed()
+    Path("unrelated.txt").write_text("")
+    Path("unrelated.txt").read_text()
+    dependencies = plugins.observed()
     names = ["a.npy", "b.csv", "c.parquet", "far/elsewhere_module.py"]
-    assert seen.files == {name: plugins.file_hash(name) for name in names}
-    assert seen.versions.pop("elsewhere_module") == "0.3"
-    assert seen.versions.items() >= {(n, version(n)) for n in ("pandas", "numpy", "PyYAML")}
-    assert plugins.current_versions([*seen.versions, "absent"]) == seen.versions | {"absent": None}
+    assert dependencies.files == {name: plugins.file_hash(name) for name in names}
+    assert dependencies.versions.pop("elsewhere_module") == "0.3"
+    assert dependencies.versions.items() >= {(n, version(n)) for n in ("pandas", "numpy", "PyYAML")}
+    assert plugins.current_versions([*dependencies.versions, "absent"]) == dependencies.versions | {
+        "absent": None
+    }
 
     Path("b.csv").write_text("v\n12\n")
     # A file that is as new as the call counts as the call's own.
     time.sleep(0.05)
     assert jobs.replicate("mine.py:fit", 2)[0].estimate == 17
-    assert plugins.observed().files["b.csv"] == plugins.file_hash("b.csv") != seen.files["b.csv"]
+    assert (
+        plugins.observed().files["b.csv"]
+        == plugins.file_hash("b.csv")
+        != dependencies.files["b.csv"]
+    )
 
 
 def test_a_database_is_an_input_unless_the_plugin_changes_it(jobs):
@@ -193,7 +200,8 @@ def test_docstrings_can_be_left_out_of_a_revision(jobs):
         Path("mine.py").write_text(text)
         return [plugins.revision(plugins.snapshot(Path("mine.py")), each) for each in (True, False)]
 
-    plain, documented = revisions("def f(): return 1"), revisions('"A."\ndef f(): "B."; return 1')
+    plain = revisions("def f(): return 1")
+    documented = revisions('"A."\ndef f(): "B."; return 1')
     assert plain[0] == plain[1] == documented[1] != documented[0]
     assert revisions('"A."\nprint(__doc__)')[1] != revisions('"B."\nprint(__doc__)')[1]
 
@@ -216,7 +224,7 @@ def test_several_estimates_with_the_level_and_each_calls_warnings(jobs, data):
     assert dmlsweep.estimate(data, "mine.py:fit", level=0.5).ci == (0, 0.5)
 
 
-def test_an_own_interval_that_cannot_know_the_level_says_so(jobs, data):
+def test_a_plugin_with_an_interval_but_no_level_gets_a_warning(jobs, data):
     jobs.write("mine.py", "def fit(data, rng):\n    return Estimate(1, ci=(0, 2))\n")
     assert not dmlsweep.estimate(data, "mine.py:fit").warnings
     assert "may not be at 0.8" in dmlsweep.estimate(data, "mine.py:fit", level=0.8).warnings[0]
@@ -230,7 +238,7 @@ def test_a_wrapper_keeps_all_estimates_of_the_method_that_it_calls(jobs):
     assert att.estimate == dmlsweep.estimate(data, "naive-ols", estimand="att").estimate
 
 
-def test_what_it_never_reads_is_given_as_dummies_or_refused(jobs, data):
+def test_a_field_that_a_plugin_never_reads_becomes_dummies_or_is_refused(jobs, data):
     jobs.write("mine.py", "def fit(data, rng):\n    return Estimate(data.p)  # absorb\n")
     jobs.write("aware.py", "def fit(data, rng):\n    return Estimate(data.p + data.absorb.ndim)\n")
     panel = replace(data, absorb=np.arange(30) % 5)

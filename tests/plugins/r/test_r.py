@@ -66,7 +66,8 @@ def test_every_field_crosses_both_ways_exactly(jobs):
         }
         """,
     )
-    rng, rows = np.random.default_rng(0), np.arange(60)
+    rng = np.random.default_rng(0)
+    rows = np.arange(60)
     data = dmlsweep.Data(
         [5e-324, -0.0, 1e150, *rng.normal(size=57)],
         np.array(list("abc"))[rows % 3],

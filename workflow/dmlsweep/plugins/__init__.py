@@ -1,6 +1,12 @@
-"""Names become methods and designs here, whether built in or from a user's file.
+"""Turns names into methods and designs, whether built in or from a user's file: a plug-in.
 
-Nothing below this package asks which of the two it was given.
+Nothing below this package asks which of the two it was given. A study names a plug-in as
+"mine.py:fit" (references.py). Its source is copied and hashed when a sweep is planned
+(snapshots.py), and each job runs that copy (runtime.py), through python/ or r/. adapters.py makes
+the user's function look like a built-in method, design or learner.
+
+The other files watch a plug-in as it runs: the files that it reads (opened_files.py), its random
+numbers (randomness.py), its warnings (caught_warnings.py) and its child processes (cpu_time.py).
 """
 
 from collections.abc import Mapping
@@ -54,14 +60,14 @@ __all__ = [
 
 
 def method(name: str, options: Mapping[str, Any], oracle: bool = False) -> Method:
-    """A built-in method declares for itself whether it is an oracle."""
+    """Make the named method. `oracle` is for a plug-in, as a built-in method declares its own."""
     if is_reference(name):
         return PluginMethod(name, options, oracle)
     return registry.built_in_method(name, with_learners(options))
 
 
 def used_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `options` that a built-in method would use."""
+    """Keep only the options that the built-in method would use."""
     return {key: options[key] for key in registry.used_options(name, with_learners(options))}
 
 

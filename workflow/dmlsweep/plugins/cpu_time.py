@@ -1,11 +1,16 @@
-"""The CPU time of the processes that work for this one, such as R and joblib's workers."""
+"""Measures the CPU time of the processes that work for this one, such as R and joblib's workers.
+
+A replication's `seconds` must include them, and the operating system adds a child's time to its
+parent's only once the child has ended.
+"""
 
 import os
 import time
 from contextlib import suppress
 from typing import Any
 
-# Searching all of a machine's processes may take this share of the time.
+# Finding the descendants reads the machine's whole process table. It is repeated seldom enough to
+# take at most this share of the time.
 _SHARE_FOR_SEARCHES = 0.02
 
 _descendants: list[Any] = []
@@ -13,27 +18,28 @@ _next_search = 0.0
 
 
 def child_seconds() -> float:
-    """Of all descendants so far, running or ended."""
+    """The CPU seconds that all descendants have used so far, whether running or ended."""
     global _next_search
     import psutil
 
     if time.monotonic() >= _next_search:
         start = time.process_time()
         _descendants[:] = psutil.Process().children(recursive=True)
-        _next_search = time.monotonic() + (time.process_time() - start) / _SHARE_FOR_SEARCHES
+        search_seconds = time.process_time() - start
+        _next_search = time.monotonic() + search_seconds / _SHARE_FOR_SEARCHES
     running = 0.0
     for process in _descendants:
         with suppress(psutil.Error):
-            # Its own user and system time, and that of the children that it has waited for.
-            running += sum(process.cpu_times()[:4])
+            times = process.cpu_times()
+            running += times.user + times.system + times.children_user + times.children_system
     ended = os.times()
     return running + ended.children_user + ended.children_system
 
 
-def _start_afresh() -> None:
+def _forget_descendants() -> None:
     global _next_search
     _descendants.clear()
     _next_search = 0.0
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+os.register_at_fork(after_in_child=_forget_descendants)

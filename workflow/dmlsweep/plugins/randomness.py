@@ -1,6 +1,18 @@
-"""Makes the random numbers that a plug-in takes from elsewhere than `rng` reproducible.
+"""Makes the random numbers that a Python plug-in takes from elsewhere than `rng` reproducible.
 
-They must depend on the replication alone, and not on those that ran before it in the process.
+A replication's numbers must not depend on which replications ran before it in the same process, or
+they would change with the size of a shard. A plug-in can break that in four ways:
+
+- It draws from the global generators of NumPy or `random`. These are seeded before each call.
+- It keeps a generator at module level. Such generators are searched for after the import, by
+  following references from the module's names, and are seeded in place before each call.
+- It makes an unseeded generator, as with `default_rng()`. NumPy's source of entropy is replaced
+  by a seeded one, for callers in a plug-in.
+- It caches a draw for later calls. `may_have_cached_draws` looks for that, and the plug-in is then
+  imported afresh.
+
+Imports, of the plug-in and of its libraries, run under a fixed seed of their own. Stored results
+depend on every seed that is derived here.
 """
 
 import builtins
@@ -17,194 +29,217 @@ from typing import Any
 
 import numpy as np
 
-_GENERATORS = (np.random.BitGenerator, np.random.RandomState, np.random.SeedSequence, random.Random)
-_PLAIN = (dict, list, tuple, CellType, MethodType, partial, type(cache(len)))
-# How far below a module's names its state is looked for, and the longest list looked into.
-_DEPTH, _LONGEST = 6, 10_000
+_GENERATOR_TYPES = (
+    np.random.BitGenerator,
+    np.random.RandomState,
+    np.random.SeedSequence,
+    random.Random,
+)
+# The search for a module's state always looks inside these.
+_CONTAINER_TYPES = (dict, list, tuple, CellType, MethodType, partial, type(cache(len)))
+# The search follows at most this many references from a module's names.
+_MAX_DEPTH = 6
+# It skips containers with more items than this, which are data.
+_MAX_ITEMS = 10_000
 # The calls after an import in which a plug-in is expected to fill its caches.
 _FIRST_CALLS = 4
 
 # The modules imported from snapshots.
 _modules: set[ModuleType] = set()
 # The objects that each held when its import ended.
-_imported: dict[ModuleType, list[Any]] = {}
-# Each generator that they hold, by id, with its own part of a seed.
-_held: dict[int, tuple[Any, int]] = {}
-# The checksum of each array that an earlier call has left in them, and the calls since the import.
-_left_before: set[int] = set()
-_calls = 0
-_words: np.ndarray | None = None
+_objects_after_import: dict[ModuleType, list[Any]] = {}
+# Each generator in those modules, by its id, with the key that sets its seed apart.
+_generators: dict[int, tuple[Any, int]] = {}
+# The checksum of each array that an earlier call has left in those modules.
+_earlier_checksums: set[int] = set()
+_calls_since_import = 0
+# The current call's seed, as 32-bit integers. None outside a sweep.
+_current_seed: np.ndarray | None = None
 # Stands in for the system's entropy, where plug-ins ask NumPy for an unseeded generator.
 _entropy: random.Random | None = None
-_importing = 0
+_import_depth = 0
+# Whether an import drew random numbers, set a seed or made a generator.
 used_on_import = False
 
 
-def forget(keep_seed: bool) -> None:
-    global _words, _entropy, used_on_import, _calls
-    _calls = 0
+def forget_modules(keep_seed: bool) -> None:
+    global _current_seed, _entropy, used_on_import, _calls_since_import
+    _calls_since_import = 0
     _modules.clear()
-    _imported.clear()
-    _held.clear()
+    _objects_after_import.clear()
+    _generators.clear()
     if not keep_seed:
-        _words, _entropy, used_on_import = None, None, False
-        _left_before.clear()
+        _current_seed = None
+        _entropy = None
+        used_on_import = False
+        _earlier_checksums.clear()
 
 
-def reseed(words: np.ndarray) -> None:
+def reseed(seed: np.ndarray) -> None:
     """Seed the global generators, and those that plug-ins keep at module level."""
-    global _words
-    _words = words
-    _seed_globals(words)
-    for generator, key in _held.values():
-        _seed(generator, key)
+    global _current_seed
+    _current_seed = seed
+    _seed_globals(seed)
+    for generator, key in _generators.values():
+        _seed_in_place(generator, key)
 
 
-def _seed_globals(words: np.ndarray) -> None:
+def _seed_globals(seed: np.ndarray) -> None:
     global _entropy
-    np.random.seed(words)  # noqa: NPY002
-    random.seed(words.tobytes())
-    _entropy = random.Random(words.tobytes() + b"entropy")
+    np.random.seed(seed)  # noqa: NPY002
+    random.seed(seed.tobytes())
+    _entropy = random.Random(seed.tobytes() + b"entropy")
 
 
-def _seed(generator: Any, key: int) -> None:
-    """In place, as anything may refer to it."""
-    if _words is None:
+def _seed_in_place(generator: Any, key: int) -> None:
+    """Seed the generator in place, as anything may hold a reference to it."""
+    if _current_seed is None:
         return
-    words = np.random.SeedSequence([*_words.tolist(), key]).generate_state(4)
-    generator.__init__(words.tobytes() if isinstance(generator, random.Random) else words)
+    seed = np.random.SeedSequence([*_current_seed.tolist(), key]).generate_state(4)
+    generator.__init__(seed.tobytes() if isinstance(generator, random.Random) else seed)
 
 
 def _global_state() -> tuple[Any, Any]:
-    kind, key, *rest = np.random.get_state()  # noqa: NPY002
-    return (kind, np.asarray(key).tolist(), *rest), random.getstate()
+    kind, key, *others = np.random.get_state()  # noqa: NPY002
+    return (kind, np.asarray(key).tolist(), *others), random.getstate()
 
 
 @contextmanager
-def _apart(name: str) -> Iterator[None]:
-    """Draw the same numbers in every process, and leave the global generators as they were."""
+def _fixed_seed(name: str) -> Iterator[None]:
+    """Seed the global generators from `name` for this block, and then restore their state."""
     global _entropy
-    before, entropy = _global_state(), _entropy
+    numpy_state, python_state = _global_state()
+    entropy = _entropy
     _seed_globals(np.array([zlib.crc32(name.encode())], np.uint32))
     try:
         yield
     finally:
-        np.random.set_state(before[0])  # noqa: NPY002
-        random.setstate(before[1])
+        np.random.set_state(numpy_state)  # noqa: NPY002
+        random.setstate(python_state)
         _entropy = entropy
 
 
-def _import_apart(
+def _import_with_fixed_seed(
     name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
 ) -> ModuleType:
-    """A plug-in's `import`. Libraries draw as they load too: scikit-learn does from `random`."""
+    """Serve as a plug-in's `__import__`, since libraries such as scikit-learn draw as they load."""
     module = sys.modules.get(name)
     is_loaded = module is not None and set(fromlist or ()) <= vars(module).keys()
-    with nullcontext() if is_loaded else _apart(name):
+    with nullcontext() if is_loaded else _fixed_seed(name):
         return builtins.__import__(name, globals, locals, fromlist, level)
 
 
-_BUILTINS = {**vars(builtins), "__import__": _import_apart}
+_BUILTINS = {**vars(builtins), "__import__": _import_with_fixed_seed}
 
 
 @contextmanager
 def importing(module: ModuleType, file: str) -> Iterator[None]:
-    """Around the run of a plug-in's module."""
-    global _importing, used_on_import
-    _supply_entropy()
+    """Wrap the import of a plug-in's module, and then find the generators that it holds."""
+    global _import_depth, used_on_import
+    _replace_numpy_entropy()
     _modules.add(module)
-    known = len(_held)
+    count_before_import = len(_generators)
     vars(module)["__builtins__"] = _BUILTINS
-    with _apart(file):
+    with _fixed_seed(file):
         seeded = _global_state()
-        _importing += 1
+        _import_depth += 1
         try:
             yield
         finally:
-            _importing -= 1
+            _import_depth -= 1
         used_on_import |= _global_state() != seeded
-    own_start = len(_held)
+    count_before_search = len(_generators)
     # These two are seeded as global generators.
     shared = (np.random.normal.__self__, random.random.__self__)  # type: ignore[attr-defined]
-    for value in _reachable(module, into_libraries=True):
-        if isinstance(value, _GENERATORS) and not any(value is each for each in shared):
-            # By its place in its own file, whichever other files have been imported.
-            key = zlib.crc32(f"{file} {len(_held) - own_start}".encode())
-            _held.setdefault(id(value), (value, key))
+    for value in _reachable_objects(module, into_libraries=True):
+        if isinstance(value, _GENERATOR_TYPES) and not any(value is each for each in shared):
+            # Numbered within its own file, so that other files' imports do not change its seed.
+            key = zlib.crc32(f"{file} {len(_generators) - count_before_search}".encode())
+            _generators.setdefault(id(value), (value, key))
             used_on_import = True
-    if not _importing:
-        for generator, key in list(_held.values())[known:]:
-            _seed(generator, key)
-        for each in _modules - _imported.keys():
-            _imported[each] = list(_reachable(each, into_libraries=False))
+    if not _import_depth:
+        for generator, key in list(_generators.values())[count_before_import:]:
+            _seed_in_place(generator, key)
+        for each in _modules - _objects_after_import.keys():
+            _objects_after_import[each] = list(_reachable_objects(each, into_libraries=False))
 
 
 def is_importing() -> bool:
-    return _importing > 0
+    return _import_depth > 0
 
 
 def may_have_cached_draws() -> bool:
     """Whether the call that has just ended may have left a draw in its modules for later ones.
 
-    Any change counts in a plug-in that is random on import, which may take a draw for fixed by its
-    own seed. In another, a new array counts until a second call has made the very same one.
+    A plug-in that is random on import may rely on its own seed to fix a draw, so any change to its
+    state counts. In other plug-ins a new array counts, until a second call makes an identical one.
     """
-    global _calls
-    _calls += 1
-    if _words is None or (_calls > _FIRST_CALLS and not used_on_import):
+    global _calls_since_import
+    _calls_since_import += 1
+    if _current_seed is None or (_calls_since_import > _FIRST_CALLS and not used_on_import):
         return False
-    now = {module: list(_reachable(module, into_libraries=False)) for module in _imported}
+    now = {
+        module: list(_reachable_objects(module, into_libraries=False))
+        for module in _objects_after_import
+    }
     if used_on_import:
         return any(
-            len(now[module]) != len(held) or not all(map(is_, now[module], held))
-            for module, held in _imported.items()
+            len(now[module]) != len(before) or not all(map(is_, now[module], before))
+            for module, before in _objects_after_import.items()
         )
-    old = {id(value) for held in _imported.values() for value in held}
-    left = {
+    old = {id(value) for before in _objects_after_import.values() for value in before}
+    checksums = {
         zlib.crc32(value.tobytes())
         for values in now.values()
         for value in values
         if isinstance(value, np.ndarray) and value.dtype != object and id(value) not in old
     }
-    is_new = not left <= _left_before
-    _left_before.update(left)
+    is_new = not checksums <= _earlier_checksums
+    _earlier_checksums.update(checksums)
     return is_new
 
 
-def _reachable(module: ModuleType, into_libraries: bool) -> Iterator[Any]:
-    """Each object below the module's names."""
-    own = {each.__name__ for each in _modules}
-    seen = {id(vars(each)) for each in _modules} | {id(_BUILTINS)}
+def _reachable_objects(module: ModuleType, into_libraries: bool) -> Iterator[Any]:
+    """Yield the objects that the module's names refer to, directly or not, breadth first.
+
+    With `into_libraries`, instances of libraries' classes are searched too.
+    """
+    plugin_names = {each.__name__ for each in _modules}
+    visited = {id(vars(each)) for each in _modules} | {id(_BUILTINS)}
     for name, top in list(vars(module).items()):
         level = [] if name.startswith("__") else [top]
-        for _ in range(_DEPTH):
+        for _ in range(_MAX_DEPTH):
             below = []
             for value in level:
-                if id(value) in seen or isinstance(value, ModuleType):
+                if id(value) in visited or isinstance(value, ModuleType):
                     continue
-                seen.add(id(value))
+                visited.add(id(value))
                 yield value
                 is_code = isinstance(value, type | FunctionType)
-                maker = getattr(value if is_code else type(value), "__module__", None)
-                opens = (
-                    maker in own or isinstance(value, _PLAIN) or (into_libraries and not is_code)
+                defined_in = getattr(value if is_code else type(value), "__module__", None)
+                is_searched = (
+                    defined_in in plugin_names
+                    or isinstance(value, _CONTAINER_TYPES)
+                    or (into_libraries and not is_code)
                 )
-                if opens and not isinstance(value, _GENERATORS):
+                if is_searched and not isinstance(value, _GENERATOR_TYPES):
                     inside = gc.get_referents(value)
-                    below += inside if len(inside) <= _LONGEST else []
+                    if len(inside) <= _MAX_ITEMS:
+                        below += inside
             level = below
 
 
 @cache
-def _supply_entropy() -> None:
-    system = np.random.bit_generator.randbits  # type: ignore[attr-defined]
+def _replace_numpy_entropy() -> None:
+    """Replace, once, the function from which NumPy seeds a generator that was given no seed."""
+    system_randbits = np.random.bit_generator.randbits  # type: ignore[attr-defined]
 
     def randbits(count: int) -> int:
         global used_on_import
         caller = sys._getframe(1).f_globals
         if _entropy is None or not any(caller is vars(module) for module in _modules):
-            return system(count)
-        used_on_import |= _importing > 0
+            return system_randbits(count)
+        used_on_import |= _import_depth > 0
         return _entropy.getrandbits(count)
 
     np.random.bit_generator.randbits = randbits  # type: ignore[attr-defined]

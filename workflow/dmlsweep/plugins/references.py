@@ -1,25 +1,36 @@
-"""How a study names an object in a user's file, and what is known of it without running it."""
+"""How a study names a plug-in, and the records that describe one without running it.
+
+A reference is a file and a name in it: "mine.py:fit", or "lib/mine.R:my.fit".
+"""
 
 import re
 from typing import Any, NamedTuple, TypedDict
 
 from dmlsweep.errors import InputError
 
+# A name in R may hold dots.
 _REFERENCE = re.compile(r".+\.py:\w+|.+\.[Rr]:[\w.]+")
 
 
 class Snapshot(TypedDict):
-    """The text of `file` and of the neighbours that it runs, by their paths from `folder`."""
+    """A plug-in's source at one moment. It is a plain dict, as the store keeps it in JSON."""
 
+    # The absolute path of the folder that holds the plug-in's file.
     folder: str
+    # The name of that file.
     file: str
+    # The text of that file and of the user's files that it imports, by their paths from `folder`.
     sources: dict[str, str]
 
 
 class Signature(NamedTuple):
+    """A function's parameters, as read from its source."""
+
     positional: list[str]
     keyword_only: list[str]
+    # The parameters of either kind that a call must supply.
     required: list[str]
+    # Whether it has `*args` and `**kwargs`. R's `...` is both.
     any_positional: bool
     any_keyword: bool
 
@@ -29,7 +40,7 @@ def is_reference(value: object) -> bool:
 
 
 def split(reference: str) -> tuple[str, str]:
-    """The file and the name."""
+    """Split "mine.py:fit" into the file and the name."""
     file, _, name = reference.rpartition(":")
     return file, name
 
@@ -39,7 +50,9 @@ def is_r(file: str) -> bool:
 
 
 def check_name(kind: str, name: Any) -> None:
+    """Refuse a name that is not text, or that mentions a source file but is no reference."""
     if not isinstance(name, str):
         raise InputError(f"{kind} must be a name, not {name!r}")
-    if (suffix := re.search(r"\.py|\.[Rr]\b", name)) and not is_reference(name):
+    suffix = re.search(r"\.py|\.[Rr]\b", name)
+    if suffix and not is_reference(name):
         raise InputError(f'write the {kind} {name!r} as "file{suffix[0]}:function"')

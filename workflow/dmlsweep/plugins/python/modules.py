@@ -1,4 +1,9 @@
-"""Runs a Python plug-in from its snapshot."""
+"""Imports a Python plug-in from its snapshot, and not from the file on disk.
+
+A finder on `sys.meta_path` serves the snapshot's text, both for the plug-in's file and for the
+user's modules that it imports. Otherwise these are ordinary modules: `__file__`, tracebacks and
+pickling work as they would after a plain import.
+"""
 
 import hashlib
 import importlib
@@ -21,144 +26,157 @@ from dmlsweep.plugins.references import Snapshot
 
 
 class _PortableName(str):
-    """A module's name that brings the module along to another process.
+    """A module's name that carries the module's snapshot to another process.
 
     Pickle sends a function as the names of its module and of itself. A worker of joblib or of
-    multiprocessing could not import a snapshot by name, but unpickling this name runs it there.
+    multiprocessing could not import a snapshot by name, but unpickling this name imports it there.
     """
 
-    frozen: Snapshot
+    plugin: Snapshot
 
     def __reduce__(self) -> tuple[Callable[..., str], tuple[Any, ...]]:
-        return _arrive, (str(self), self.frozen)
+        return _unpickle_name, (str(self), self.plugin)
 
 
-def _arrive(name: str, frozen: Snapshot) -> str:
-    _run(frozen)
+def _unpickle_name(name: str, plugin: Snapshot) -> str:
+    _import_snapshot(plugin)
     return name
 
 
 class _SnapshotLoader(SourceFileLoader):
-    """Runs saved text under its file's real path, so that `__file__` still finds its data."""
+    """Runs one file of a snapshot under its real path, so that `__file__` still finds its data."""
 
-    def __init__(self, name: str, frozen: Snapshot, file: str) -> None:
-        super().__init__(name, str(Path(frozen["folder"], file)))
-        self.frozen, self.file, self.text = frozen, file, frozen["sources"][file]
+    def __init__(self, name: str, plugin: Snapshot, file: str) -> None:
+        super().__init__(name, str(Path(plugin["folder"], file)))
+        self.plugin = plugin
+        self.file = file
+        self.text = plugin["sources"][file]
 
     def get_code(self, fullname: str) -> CodeType:
-        # Tracebacks should show the lines that ran.
-        linecache.cache[self.path] = (len(self.text), None, self.text.splitlines(True), self.path)
+        # Tracebacks should show the lines that ran, whatever the file holds by then.
+        lines = self.text.splitlines(keepends=True)
+        linecache.cache[self.path] = (len(self.text), None, lines, self.path)
         return compile(self.text, self.path, "exec", dont_inherit=True)
 
     def exec_module(self, module: ModuleType) -> None:
-        module.__name__ = name = _PortableName(self.name)
-        name.frozen = self.frozen
+        name = _PortableName(self.name)
+        name.plugin = self.plugin
+        module.__name__ = name
         with randomness.importing(module, self.file):
             super().exec_module(module)
 
-    def spec(self) -> ModuleSpec:
-        spec = importlib.util.spec_from_file_location(self.name, self.path, loader=self)
-        assert spec is not None
-        return spec
 
-
-class _Finder:
-    """An import finder for plug-ins and the modules beside them."""
+class _SnapshotFinder:
+    """Makes `import` use the loaders that were added to it."""
 
     def __init__(self) -> None:
-        self.loaders: dict[str, _SnapshotLoader] = {}
+        self._loaders: dict[str, _SnapshotLoader] = {}
 
     def add(self, loader: _SnapshotLoader) -> None:
-        former = self.loaders.get(loader.name, loader)
-        if (former.path, former.text) != (loader.path, loader.text):
-            # The others may hold references to the version that this one replaces.
+        previous = self._loaders.get(loader.name, loader)
+        if (previous.path, previous.text) != (loader.path, loader.text):
+            # The other modules may hold references to the version that this one replaces.
             self.unload()
-        self.loaders[loader.name] = loader
+        self._loaders[loader.name] = loader
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
 
     def unload(self) -> None:
-        for name in self.loaders:
+        for name in self._loaders:
             sys.modules.pop(name, None)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return self.loaders[name].spec() if name in self.loaders else None
+        loader = self._loaders.get(name)
+        if loader is None:
+            return None
+        return importlib.util.spec_from_file_location(name, loader.path, loader=loader)
 
 
-_finder = _Finder()
+_finder = _SnapshotFinder()
 _modules: dict[str, ModuleType] = {}
-# Where a module's import changed directory to. Its functions expect to run there.
-_directories: dict[ModuleType, Path] = {}
-_loading = threading.RLock()
+# For a module whose import changed the working directory, where to. Its functions run there.
+_working_directories: dict[ModuleType, Path] = {}
+_import_lock = threading.RLock()
 
 
-def forget(keep_seed: bool = False) -> None:
-    """Each file runs again when it is next needed."""
+def unload_all(keep_seed: bool = False) -> None:
+    """Make each plug-in be imported afresh when it is next needed."""
     _finder.unload()
     _modules.clear()
-    _directories.clear()
-    randomness.forget(keep_seed)
+    _working_directories.clear()
+    randomness.forget_modules(keep_seed)
 
 
-def _run(frozen: Snapshot) -> ModuleType:
-    """Once for each version of the file."""
-    # Not the file's own name, which may be that of a library.
-    name = f"dmlsweep_plugin_{hashlib.sha256(ascii(frozen).encode()).hexdigest()[:16]}"
-    with _loading:
-        if name not in _modules:
-            for file in frozen["sources"]:
-                dotted = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-                _finder.add(
-                    _SnapshotLoader(name if file == frozen["file"] else dotted, frozen, file)
-                )
-            home = Path.cwd()
-            try:
-                with opened_files.watch.running():
-                    module = _modules[name] = importlib.import_module(name)
-                if Path.cwd() != home:
-                    _directories[module] = Path.cwd()
-            finally:
-                os.chdir(home)
-        return _modules[name]
+def _import_snapshot(plugin: Snapshot) -> ModuleType:
+    """Return the plug-in's module, which is imported once for each version of its sources."""
+    # The file's own name may be that of a library.
+    name = f"dmlsweep_plugin_{hashlib.sha256(ascii(plugin).encode()).hexdigest()[:16]}"
+    with _import_lock:
+        if name in _modules:
+            return _modules[name]
+        for file in plugin["sources"]:
+            module_name = name if file == plugin["file"] else _dotted_name(file)
+            _finder.add(_SnapshotLoader(module_name, plugin, file))
+        start = Path.cwd()
+        try:
+            with opened_files.watcher.plugin_running():
+                module = importlib.import_module(name)
+            _modules[name] = module
+            if Path.cwd() != start:
+                _working_directories[module] = Path.cwd()
+        finally:
+            os.chdir(start)
+        return module
 
 
-def load(frozen: Snapshot, name: str) -> Any:
-    module = _run(frozen)
+def _dotted_name(file: str) -> str:
+    return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def load(plugin: Snapshot, name: str) -> Any:
+    """Import the plug-in, and return its object of that name."""
+    module = _import_snapshot(plugin)
     if not hasattr(module, name):
-        raise unknown(f"name in {frozen['file']}:", name, vars(module))
+        raise unknown(f"name in {plugin['file']}:", name, vars(module))
     return getattr(module, name)
 
 
-def function(frozen: Snapshot, name: str) -> Callable[..., Any]:
-    found = load(frozen, name)
-    if not callable(found):
-        hint = "; list a learner under `learners`" * hasattr(found, "fit")
-        raise InputError(
-            f"{frozen['file']}:{name} must be a function or another callable, "
-            f"not {type(found).__name__}{hint}"
-        )
-    return found
+def function(plugin: Snapshot, name: str) -> Callable[..., Any]:
+    """Like `load`, for an object that must be callable."""
+    value = load(plugin, name)
+    if callable(value):
+        return value
+    message = (
+        f"{plugin['file']}:{name} must be a function or another callable, "
+        f"not {type(value).__name__}"
+    )
+    if hasattr(value, "fit"):
+        message += "; list a learner under `learners`"
+    raise InputError(message)
 
 
 @contextmanager
-def calling(frozen: Snapshot) -> Iterator[None]:
-    """Keep what one call does to the process from the next."""
-    home, directory = Path.cwd(), _directories.get(_run(frozen))
+def calling(plugin: Snapshot) -> Iterator[None]:
+    """Wrap one call of the plug-in, so that it leaves nothing behind that affects the next.
+
+    The working directory is restored, and a plug-in that may have cached a random draw is unloaded.
+    """
+    start = Path.cwd()
+    directory = _working_directories.get(_import_snapshot(plugin), start)
     try:
-        os.chdir(directory or home)
-        with opened_files.watch.running():
+        os.chdir(directory)
+        with opened_files.watcher.plugin_running():
             yield
     finally:
-        os.chdir(home)
+        os.chdir(start)
         if randomness.may_have_cached_draws():
-            forget(keep_seed=True)
+            unload_all(keep_seed=True)
 
 
-def place_of(error: BaseException) -> str:
-    """The last line of a plug-in that the error passed through, if any."""
-    places = [
-        f"{Path(frame.f_code.co_filename).name}, line {line}: "
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if isinstance(frame.f_globals.get("__loader__"), _SnapshotLoader)
-    ]
-    return "".join(places[-1:])
+def error_location(error: BaseException) -> str | None:
+    """The last line of a plug-in that the error passed through, as in "mine.py, line 9"."""
+    location = None
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if isinstance(frame.f_globals.get("__loader__"), _SnapshotLoader):
+            location = f"{Path(frame.f_code.co_filename).name}, line {line}"
+    return location

@@ -1,135 +1,204 @@
-"""Data as an R plug-in sees it, and the estimates or data that its result stands for."""
+"""Converts `Data` to the list that an R plug-in gets, and what it returns to estimates or data.
 
-from collections.abc import Collection
+The lists' elements have the names of the Python fields. R's type system is loose, so several
+forms of a result are accepted, and each mistake gets a message that names the element.
+"""
+
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from dmlsweep.core.data import Data, level_name
+from dmlsweep.core.estimands import THETA
 from dmlsweep.core.estimate import Estimate
+from dmlsweep.core.key import KEY_COLUMNS, LEVEL_COLUMNS, Key
 from dmlsweep.errors import InputError, unknown
-from dmlsweep.plugins.r.values import Vector
+from dmlsweep.plugins.r.values import RVector
 
-_AS_THEY_ARE = ("y", "d", "x", "outcome_terms", "treatment_terms", "instruments", "sample_weight")
-_LABELS = ("clusters", "absorb")
-_SINGLE = ("estimate", "se", "degrees_of_freedom", "estimand", "arm", "group", "score")
-_BOUNDS = ("ci_lower", "ci_upper")
-_ESTIMATE = (*_SINGLE, *_BOUNDS, "ci", "gap", "extras")
-_DATA = (*_AS_THEY_ARE, *_LABELS, "groups", "baseline", "theta", "truth")
+# Fields of `Data` that cross unchanged, each (n,) or (n, k).
+_DATA_ARRAYS = ("y", "d", "x", "outcome_terms", "treatment_terms", "instruments", "sample_weight")
+# Fields of `Data` that hold a code for each row's level. Python counts from 0, and R from 1.
+_DATA_CODES = ("clusters", "absorb")
+_DATA_SCALARS = ("theta", "baseline")
+_DATA_ELEMENTS = (*_DATA_ARRAYS, *_DATA_CODES, *_DATA_SCALARS, "groups", "truth")
+
+_ESTIMATE_SCALARS = ("estimate", "se", "degrees_of_freedom", *KEY_COLUMNS)
+# Each is a lower and an upper bound.
+_ESTIMATE_PAIRS = ("ci", "gap")
+# Another way to give `ci`, which suits a data frame.
+_CI_BOUNDS = ("ci_lower", "ci_upper")
+_ESTIMATE_ELEMENTS = (*_ESTIMATE_SCALARS, *_ESTIMATE_PAIRS, *_CI_BOUNDS, "extras")
 
 
 def from_data(data: Data) -> dict[str, Any]:
-    fields = {name: getattr(data, name) for name in (*_AS_THEY_ARE, "n", "p", "arms", "theta")}
-    # R counts from 1.
-    fields |= {name: codes + 1 for name in _LABELS if (codes := getattr(data, name)) is not None}
-    fields["names"] = [data.control_name(j) for j in range(data.p)] or None
-    fields["truth"] = {key: value for key, value in data.truth.items() if isinstance(key, str)}
+    """The elements of the list `data` in R. Those that the data lack are left out."""
+    elements = {name: getattr(data, name) for name in (*_DATA_ARRAYS, "n", "p", "arms", "theta")}
+    for name in _DATA_CODES:
+        codes = getattr(data, name)
+        if codes is not None:
+            elements[name] = codes + 1
+    elements["names"] = [data.control_name(j) for j in range(data.p)] or None
+    # The true effect for an arm or a group has a tuple as its key, which is no name in R.
+    elements["truth"] = {key: value for key, value in data.truth.items() if isinstance(key, str)}
     if data.groups is not None:
-        names, codes = data.group_levels
-        fields["groups"] = np.array(names, object)[codes]
-    return {name: value for name, value in fields.items() if value is not None}
+        group_names, codes = data.group_levels
+        elements["groups"] = np.array(group_names, object)[codes]
+    return {name: value for name, value in elements.items() if value is not None}
 
 
-def _named(vector: Vector | None, subject: str, known: Collection[str] = ()) -> dict[str, Vector]:
-    """The elements of a named list or vector, without the null ones."""
+def to_estimates(result: RVector | None) -> list[Estimate]:
+    """Convert what an estimator returned, which may be any of:
+
+    2.1
+    list(estimate = 2.1, se = 0.3), or the same with c()
+    list(ate = list(estimate = ...), att = list(estimate = ...)), with or without the names
+    data.frame(estimand = ..., estimate = ...), with a row for each estimate
+    """
+    if result is None or not len(result.values):
+        raise InputError("it must return list(estimate = ..., se = ...), not nothing")
+    if not isinstance(result.values, list) and result.values.size == 1:
+        return [Estimate(result.values.item())]
+
+    if _is_list_of_estimates(result):
+        estimands = result.names or [""] * len(result.values)
+        return [
+            _to_estimate(_named_elements(item, "an estimate", _ESTIMATE_ELEMENTS), estimand)
+            for item, estimand in zip(result.values, estimands, strict=True)
+        ]
+
+    elements = _named_elements(result, "its result", _ESTIMATE_ELEMENTS)
+    if "extras" in elements:
+        return [_to_estimate(elements)]
+    return [_to_estimate(row) for row in _split_into_rows(elements)]
+
+
+def _is_list_of_estimates(result: RVector) -> bool:
+    if not isinstance(result.values, list) or _has_estimate(result):
+        return False
+    return all(_has_estimate(item) for item in result.values)
+
+
+def _has_estimate(item: RVector | None) -> bool:
+    return item is not None and "estimate" in (item.names or ())
+
+
+def _to_estimate(elements: dict[str, RVector], default_estimand: str = "") -> Estimate:
+    if "estimate" not in elements:
+        raise InputError("its result has no `estimate`")
+    fields: dict[str, Any] = {"estimand": default_estimand or THETA.name}
+    for name in (*_ESTIMATE_SCALARS, *_CI_BOUNDS):
+        if name in elements:
+            fields[name] = _to_scalar(elements[name], name)
+    if any(name in fields for name in _CI_BOUNDS):
+        fields["ci"] = tuple(fields.pop(name, None) for name in _CI_BOUNDS)
+    for name in _ESTIMATE_PAIRS:
+        if name in elements:
+            fields[name] = tuple(_to_array(elements[name], name).ravel().tolist())
+    fields.update(_level_names(fields))
+    extras = _to_scalars(_named_elements(elements.get("extras"), "extras"))
+    return Estimate(**fields, extras=extras)
+
+
+def to_data(result: RVector | None) -> Data:
+    """Convert what a design returned: list(y = ..., d = ..., x = ..., theta = ...)."""
+    elements = _named_elements(result, "its result", _DATA_ELEMENTS)
+    for name in ("y", "d", "x"):
+        if name not in elements:
+            raise InputError(f"it must return list(y = ..., d = ..., x = ...), but has no {name}")
+
+    fields: dict[str, Any] = {}
+    for name, vector in elements.items():
+        if name == "truth":
+            fields[name] = _to_true_effects(_named_elements(vector, name))
+        elif name in _DATA_SCALARS:
+            fields[name] = _to_scalar(vector, name)
+        else:
+            fields[name] = _to_array(vector, name)
+    if fields["x"].dtype == object:
+        raise InputError("x must hold numbers; model.matrix() codes factors")
+
+    # The names of a plain vector are those of its rows.
+    column_names = elements["x"].names if fields["x"].ndim == 2 else None
+    if column_names and all(column_names):
+        fields["names"] = tuple(column_names)
+    return Data(**fields)
+
+
+def _to_true_effects(elements: dict[str, RVector]) -> dict[Any, float]:
+    """Convert values named by estimand, or a data frame of estimand, value, arm and group."""
+    if "estimand" not in elements or "value" not in elements:
+        return _to_scalars(elements)
+    effects = {}
+    for row in map(_to_scalars, _split_into_rows(elements)):
+        key = Key(estimand=row["estimand"], **_level_names(row))
+        effects[key.target] = row["value"]
+    return effects
+
+
+def _level_names(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The arm and the group as text, each None if it is absent or NA."""
+    names = {}
+    for column in LEVEL_COLUMNS:
+        value = fields.get(column)
+        is_missing = value is None or (isinstance(value, float) and np.isnan(value))
+        names[column] = None if is_missing else level_name(value)
+    return names
+
+
+def _named_elements(
+    vector: RVector | None, subject: str, allowed: Collection[str] = ()
+) -> dict[str, RVector]:
+    """The elements of a named list or vector that are not NULL. Messages call it `subject`."""
     if vector is None or not len(vector.values):
         return {}
     if not vector.names or not all(vector.names) or len(set(vector.names)) < len(vector.values):
         raise InputError(f"each element of {subject} needs a name of its own")
     for name in vector.names:
-        if known and name not in known:
-            hint = " Further numbers go in `extras`." * ("extras" in known)
-            raise InputError(f"{unknown(f'element of {subject}:', name, known)}{hint}")
+        if allowed and name not in allowed:
+            message = str(unknown(f"element of {subject}:", name, allowed))
+            if "extras" in allowed:
+                message += " Further numbers go in `extras`."
+            raise InputError(message)
+
     items = vector.values
     if not isinstance(items, list):
-        items = [Vector(items.ravel()[k : k + 1], None) for k in range(items.size)]
+        items = [RVector(items.ravel()[k : k + 1], None) for k in range(items.size)]
     return {name: item for name, item in zip(vector.names, items, strict=True) if item is not None}
 
 
-def _array(vector: Vector, name: str) -> np.ndarray:
-    """A data frame becomes a matrix."""
+def _split_into_rows(columns: dict[str, RVector]) -> list[dict[str, RVector]]:
+    """Split a data frame into its rows. Elements of unequal lengths are left as one row."""
+    arrays = {name: _to_array(column, name) for name, column in columns.items()}
+    count = max(map(len, arrays.values()), default=0)
+    if count < 2 or any(len(array) != count for array in arrays.values()):
+        return [columns]
+    rows = []
+    for k in range(count):
+        rows.append({name: RVector(array[k : k + 1], None) for name, array in arrays.items()})
+    return rows
+
+
+def _to_array(vector: RVector, name: str) -> np.ndarray:
+    """A vector or a matrix stays as it is, and a data frame becomes a matrix."""
     if not isinstance(vector.values, list):
         return vector.values
     columns: list[Any] = [getattr(column, "values", None) for column in vector.values]
-    if not all(isinstance(c, np.ndarray) and len(c) == len(columns[0]) for c in columns):
-        raise InputError(f"{name} must be a vector, a matrix or a data frame")
+    for column in columns:
+        if not isinstance(column, np.ndarray) or len(column) != len(columns[0]):
+            raise InputError(f"{name} must be a vector, a matrix or a data frame")
     if name == "absorb":
+        # One factor's labels may be numbers, and another's strings.
         columns = [column.astype(str) for column in columns]
     return np.column_stack(columns) if columns else np.empty(0)
 
 
-def _single(vector: Vector, name: str) -> Any:
-    values = _array(vector, name)
+def _to_scalar(vector: RVector, name: str) -> Any:
+    values = _to_array(vector, name)
     if values.size != 1:
         raise InputError(f"{name} must be one value, not {values.size}")
     return values.item()
 
 
-def _level(value: Any) -> str | None:
-    return None if value is None or value != value else level_name(value)
-
-
-def _rows(columns: dict[str, Vector]) -> list[dict[str, Vector]]:
-    """Those of a data frame."""
-    arrays = {name: _array(column, name) for name, column in columns.items()}
-    count = max(map(len, arrays.values()), default=0)
-    if count < 2 or any(len(array) != count for array in arrays.values()):
-        return [columns]
-    return [{n: Vector(a[k : k + 1], None) for n, a in arrays.items()} for k in range(count)]
-
-
-def to_estimates(result: Vector | None) -> list[Estimate]:
-    """From a number, a named list or vector, a data frame, or a list of named lists."""
-    if result is None or not len(result.values):
-        raise InputError("it must return list(estimate = ..., se = ...), not nothing")
-    if not isinstance(result.values, list):
-        if result.values.size == 1:
-            return [Estimate(result.values.item())]
-    elif "estimate" not in (result.names or ()) and all(map(_is_estimate, result.values)):
-        estimands = result.names or [""] * len(result.values)
-        pairs = zip(result.values, estimands, strict=True)
-        return [_estimate(_named(item, "an estimate", _ESTIMATE), name) for item, name in pairs]
-    fields = _named(result, "its result", _ESTIMATE)
-    return list(map(_estimate, [fields] if "extras" in fields else _rows(fields)))
-
-
-def _is_estimate(item: Vector | None) -> bool:
-    return item is not None and "estimate" in (item.names or ())
-
-
-def _estimate(fields: dict[str, Vector], estimand: str = "") -> Estimate:
-    if "estimate" not in fields:
-        raise InputError("its result has no `estimate`")
-    given = {name: _single(fields[name], name) for name in (*_SINGLE, *_BOUNDS) if name in fields}
-    if any(name in given for name in _BOUNDS):
-        given["ci"] = tuple(given.pop(name, None) for name in _BOUNDS)
-    for name in fields.keys() & {"ci", "gap"}:
-        given[name] = tuple(_array(fields[name], name).ravel().tolist())
-    for name in ("arm", "group"):
-        given[name] = _level(given.get(name))
-    extras = {name: _single(v, name) for name, v in _named(fields.get("extras"), "extras").items()}
-    return Estimate(**{"estimand": estimand or "theta", **given}, extras=extras)
-
-
-def to_data(result: Vector | None) -> Data:
-    fields = _named(result, "its result", _DATA)
-    for name in ("y", "d", "x"):
-        if name not in fields:
-            raise InputError(f"it must return list(y = ..., d = ..., x = ...), but has no {name}")
-    given = {
-        name: _single(fields.pop(name), name) for name in fields.keys() & {"theta", "baseline"}
-    }
-    given["truth"] = _truths(_named(fields.pop("truth", None), "truth"))
-    given |= {name: _array(vector, name) for name, vector in fields.items()}
-    if given["x"].dtype == object:
-        raise InputError("x must hold numbers; model.matrix() codes factors")
-    names = tuple(fields["x"].names or ()) if given["x"].ndim == 2 else ()
-    return Data(**given, names=names if names and all(names) else None)
-
-
-def _truths(fields: dict[str, Vector]) -> dict[Any, float]:
-    """From values named by estimand, or a data frame of estimand, value, arm and group."""
-    if not {"estimand", "value"} <= fields.keys():
-        return {name: _single(vector, name) for name, vector in fields.items()}
-    rows = [{name: _single(cell, name) for name, cell in row.items()} for row in _rows(fields)]
-    return {(r["estimand"], _level(r.get("arm")), _level(r.get("group"))): r["value"] for r in rows}
+def _to_scalars(elements: dict[str, RVector]) -> dict[Any, Any]:
+    return {name: _to_scalar(vector, name) for name, vector in elements.items()}

@@ -1,8 +1,13 @@
-# Serves the requests of r_process.py, in the format of r_values.py, with base R alone.
-# Its own names live below the base environment, where a plug-in can neither mask nor remove them.
+# The R side of R plug-ins. It reads a request from process.py, runs one of `tasks`, and replies,
+# until its input closes. values.py describes the binary format. Only base R is needed.
+#
+# Its names live in a private environment, where a plug-in can neither mask nor remove them.
 serve_all <- local(envir = new.env(parent = baseenv()), {
   pipes <- paste0("/dev/fd/", commandArgs(trailingOnly = TRUE))
-  kinds <- c(null = 0L, numbers = 1L, texts = 2L, list = 3L, truths = 4L)
+
+  # ---- The binary format ----
+
+  kinds <- c(null = 0L, numbers = 1L, strings = 2L, list = 3L, logicals = 4L)
 
   receive <- function(pipe) {
     take <- function(what, n = 1) readBin(pipe, what, n, endian = "little")
@@ -10,24 +15,26 @@ serve_all <- local(envir = new.env(parent = baseenv()), {
     if (!length(kind)) quit(save = "no")
     n <- take("double")
     if (kind == kinds[["null"]]) return(NULL)
-    text <- function(i) `Encoding<-`(rawToChar(take("raw", take("integer"))), "UTF-8")
+    take_string <- function(i) `Encoding<-`(rawToChar(take("raw", take("integer"))), "UTF-8")
     value <- switch(names(kinds)[kind + 1],
       numbers = take("double", n),
-      truths = take("double", n) != 0,
-      texts = vapply(seq_len(n), text, ""),
+      logicals = take("double", n) != 0,
+      strings = vapply(seq_len(n), take_string, ""),
       list = lapply(seq_len(n), function(i) receive(pipe))
     )
     names(value) <- receive(pipe)
-    if (!is.null(shape <- receive(pipe))) dim(value) <- shape
+    shape <- receive(pipe)
+    if (!is.null(shape)) dim(value) <- shape
     value
   }
 
-  # Plain numbers, texts and lists. It runs apart from `send`, so that no error cuts a reply short.
-  simplified <- function(value) {
+  # Reduces a value to numbers, strings and lists. It runs before `send`, so that an error cannot
+  # cut a reply short.
+  simplify <- function(value) {
     if (is.null(value)) return(NULL)
     if (inherits(value, "Matrix") || isS4(value)) value <- as.matrix(value)
     if (is.factor(value)) value <- as.character(value)
-    if (is.list(value)) return(lapply(unclass(value), simplified))
+    if (is.list(value)) return(lapply(unclass(value), simplify))
     if (!typeof(value) %in% c("double", "integer", "logical", "character")) {
       stop("a plug-in must return numbers, text and lists of them, not ", class(value)[1])
     }
@@ -36,13 +43,21 @@ serve_all <- local(envir = new.env(parent = baseenv()), {
 
   send <- function(value, pipe) {
     put <- function(part) writeBin(part, pipe, endian = "little")
-    kind <- if (is.list(value)) "list" else if (is.character(value)) "texts" else "numbers"
-    put(kinds[[if (is.null(value)) "null" else kind]])
+    kind <- if (is.null(value)) {
+      "null"
+    } else if (is.list(value)) {
+      "list"
+    } else if (is.character(value)) {
+      "strings"
+    } else {
+      "numbers"
+    }
+    put(kinds[[kind]])
     put(as.double(length(value)))
     if (is.null(value)) return()
     if (kind == "list") {
       for (item in value) send(item, pipe)
-    } else if (kind == "texts") {
+    } else if (kind == "strings") {
       bytes <- lapply(enc2utf8(as.vector(value)), charToRaw)
       put(replace(lengths(bytes), is.na(value), -1L))
       put(as.raw(unlist(bytes[!is.na(value)])))
@@ -53,8 +68,8 @@ serve_all <- local(envir = new.env(parent = baseenv()), {
     send(if (kind != "list") dim(value), pipe)
   }
 
-  # Opened for each message, as a plug-in may call closeAllConnections().
-  through <- function(path, mode, use) {
+  # A pipe is opened anew for each message, as a plug-in may call closeAllConnections().
+  with_pipe <- function(path, mode, use) {
     pipe <- untraced_file(path, mode, raw = TRUE)
     on.exit(close(pipe))
     use(pipe)
@@ -63,8 +78,9 @@ serve_all <- local(envir = new.env(parent = baseenv()), {
   # ---- The files that plug-ins open ----
 
   untraced_file <- file
-  read <- written <- character()
-  note <- function(path, mode) {
+  read <- character()
+  written <- character()
+  record_file <- function(path, mode) {
     if (!is.character(path) || length(path) != 1 || !nzchar(path)) return()
     path <- path.expand(path)
     if (!startsWith(path, "/")) path <- file.path(getwd(), path)
@@ -72,26 +88,30 @@ serve_all <- local(envir = new.env(parent = baseenv()), {
     if (grepl("^[wa]", mode[1])) written <<- union(written, path) else read <<- union(read, path)
   }
   for (opener in c("file", "gzfile", "bzfile", "xzfile")) {
-    tracer <- bquote(.(note)(description, open))
+    tracer <- bquote(.(record_file)(description, open))
     utils::capture.output(suppressMessages(trace(opener, tracer, print = FALSE, where = baseenv())))
   }
 
   # ---- Plug-ins, which take turns at the global environment ----
 
+  # The state of each loaded plug-in.
   plugins <- list()
+  # The number of the one whose variables are in the global environment, or 0.
   active <- 0
+  # The texts in its snapshot, by file.
   sources <- list()
 
-  parsed <- function(file, text) {
+  parse_text <- function(file, text) {
     lines <- strsplit(text, "\n", fixed = TRUE)[[1]]
     parse(text = lines, srcfile = srcfilecopy(file, lines), keep.source = TRUE, encoding = "UTF-8")
   }
 
+  # Masks `source`, to run a file's text from the snapshot in place of what is on disk.
   source_snapshot <- function(file, local = FALSE, ...) {
     where <- if (isTRUE(local)) parent.frame() else if (isFALSE(local)) globalenv() else local
     if (missing(file)) return(source(local = where, ...))
     if (!is.character(file) || !file %in% names(sources)) return(source(file, where, ...))
-    invisible(list(value = eval(parsed(file, sources[[file]]), where), visible = FALSE))
+    invisible(list(value = eval(parse_text(file, sources[[file]]), where), visible = FALSE))
   }
   attach(list(source = source_snapshot), name = "dmlsweep", warn.conflicts = FALSE)
 
@@ -100,47 +120,56 @@ serve_all <- local(envir = new.env(parent = baseenv()), {
     rm(list = names(globalenv()), envir = globalenv())
     list2env(values, globalenv())
   }
-  from_profile <- globals()
+  initial_globals <- globals()
 
-  # What a call leaves may be a draw, which would tie later numbers to the shard size. New numbers
-  # stay once a second call has made the same, and nothing stays in a file that seeds as it loads.
-  put_away <- function() {
-    if (active && !(plugin <- plugins[[active]])$is_random) {
+  # Keeps the global variables that the last call left, for that plug-in's next call, unless they
+  # may hold a random draw, which would make later numbers depend on the size of the shard. A new
+  # numeric vector is kept only once a second call has made an identical one. Nothing is kept for a
+  # plug-in that seeds or draws as it loads.
+  save_globals <- function() {
+    if (active > 0 && !plugins[[active]]$is_random) {
+      plugin <- plugins[[active]]
       now <- globals()
       is_new <- function(name) {
-        is.numeric(now[[name]]) && length(now[[name]]) > 1 && !identical(now[[name]], plugin$globals[[name]])
+        value <- now[[name]]
+        is.numeric(value) && length(value) > 1 && !identical(value, plugin$globals[[name]])
       }
-      left <- now[Filter(is_new, setdiff(sort(names(now)), ".Random.seed"))]
-      if (!length(left) || identical(left, plugin$left)) plugins[[active]]$globals <<- now
-      plugins[[active]]$left <<- left
+      new_vectors <- now[Filter(is_new, setdiff(sort(names(now)), ".Random.seed"))]
+      if (!length(new_vectors) || identical(new_vectors, plugin$new_vectors)) {
+        plugins[[active]]$globals <<- now
+      }
+      plugins[[active]]$new_vectors <<- new_vectors
     }
     active <<- 0
   }
 
-  seed <- function(words, generator) {
-    suppressWarnings(set.seed(words[1], generator[1], generator[2], generator[3]))
+  # Sets the whole state of the default generator. Another kind is seeded with the first integer.
+  seed_generator <- function(state, generator) {
+    suppressWarnings(set.seed(state[1], generator[1], generator[2], generator[3]))
     if (generator[1] == "Mersenne-Twister") {
-      assign(".Random.seed", c(globalenv()$.Random.seed[1:2], as.integer(words)), globalenv())
+      assign(".Random.seed", c(globalenv()$.Random.seed[1:2], as.integer(state)), globalenv())
     }
   }
 
-  with_names <- function(data) {
+  with_column_names <- function(data) {
     colnames(data$x) <- data$names
     data
   }
 
   versions <- function(packages, version) {
-    found <- vapply(packages, version, "", USE.NAMES = FALSE)
-    c(R = as.character(getRversion()), stats::setNames(found, sprintf("R:%s", packages)))
+    numbers <- vapply(packages, version, "", USE.NAMES = FALSE)
+    c(R = as.character(getRversion()), stats::setNames(numbers, sprintf("R:%s", packages)))
   }
-  part_of_r <- c(
+  base_packages <- c(
     "base", "compiler", "datasets", "grDevices", "graphics", "grid", "methods", "parallel",
     "splines", "stats", "stats4", "tcltk", "tools", "utils"
   )
 
+  # ---- What process.py can ask for ----
+
   tasks <- list(
     parse = function(request) {
-      Map(parsed, names(request$sources), request$sources)
+      Map(parse_text, names(request$sources), request$sources)
       NULL
     },
     installed = function(request) {
@@ -149,8 +178,8 @@ serve_all <- local(envir = new.env(parent = baseenv()), {
       versions(packages, on_disk)[request$names]
     },
     load = function(request) {
-      put_away()
-      set_globals(from_profile)
+      save_globals()
+      set_globals(initial_globals)
       sources <<- request$snapshot$sources
       # Draws at the top of a file are the same in every process, and differ between files.
       code <- utf8ToInt(request$snapshot$file)
@@ -168,44 +197,47 @@ serve_all <- local(envir = new.env(parent = baseenv()), {
       NULL
     },
     call = function(request) {
-      put_away()
-      plugin <- plugins[[active <<- request$plugin]]
+      save_globals()
+      active <<- request$plugin
+      plugin <- plugins[[active]]
       set_globals(plugin$globals)
       sources <<- plugin$sources
       if (!is.null(plugin$directory)) setwd(plugin$directory)
-      if (!is.function(own <- get(request$name, globalenv()))) {
-        stop(request$name, " must be a function, not ", class(own)[1])
-      }
-      formal <- names(formals(own))
+      fun <- get(request$name, globalenv())
+      if (!is.function(fun)) stop(request$name, " must be a function, not ", class(fun)[1])
+      parameters <- names(formals(fun))
       arguments <- request$options
       if (!is.null(request$data)) {
-        if ("level" %in% setdiff(formal, names(arguments))) arguments$level <- request$level
-        # By its name, or R would match an option `d` to `data`.
-        first <- if (length(formal) && formal[1] != "...") formal[1] else ""
+        if ("level" %in% setdiff(parameters, names(arguments))) arguments$level <- request$level
+        # The data are passed by name, or R would partially match an option `d` to `data`.
+        first <- if (length(parameters) && parameters[1] != "...") parameters[1] else ""
         arguments <- c(stats::setNames(list(quote(.data)), first), arguments)
       }
-      scope <- list(.data = if (!is.null(request$data)) with_names(request$data))
-      seed(request$seed, plugin$generator)
+      scope <- list(.data = if (!is.null(request$data)) with_column_names(request$data))
+      seed_generator(request$seed, plugin$generator)
       eval(as.call(c(as.name(request$name), arguments)), scope, globalenv())
     }
   )
 
   # ---- Errors and warnings ----
 
-  place_of <- function(call) {
+  # The file and line of a call, or NA if it is not in a plug-in.
+  location_of <- function(call) {
     reference <- attr(call, "srcref")
     file <- attr(reference, "srcfile")$filename
-    if (isTRUE(file %in% names(sources))) sprintf("%s, line %d", file, reference[1]) else NA_character_
+    if (!isTRUE(file %in% names(sources))) return(NA_character_)
+    sprintf("%s, line %d", file, reference[1])
   }
 
   serve <- function(request) {
     warnings <- character()
-    calls <- problem <- NULL
+    calls <- NULL
+    problem <- NULL
     value <- tryCatch(
       withCallingHandlers(
         {
           setwd(request$directory)
-          simplified(tasks[[request$task]](request))
+          simplify(tasks[[request$task]](request))
         },
         warning = function(condition) {
           # With options(warn = 2) it is to become an error.
@@ -216,31 +248,32 @@ serve_all <- local(envir = new.env(parent = baseenv()), {
         error = function(condition) calls <<- sys.calls()
       ),
       error = function(condition) {
-        places <- vapply(calls, place_of, "")
-        own <- utils::tail(which(!is.na(places)), 20)
-        code <- vapply(calls[own], function(call) as.character(attr(call, "srcref"))[1], "")
+        locations <- vapply(calls, location_of, "")
+        shown <- utils::tail(which(!is.na(locations)), 20)
+        code <- vapply(calls[shown], function(call) as.character(attr(call, "srcref"))[1], "")
         problem <<- list(
           message = conditionMessage(condition),
           classes = class(condition),
-          place = utils::tail(places[own], 1),
-          calls = sprintf("%s: %s", places[own], code)
+          location = utils::tail(locations[shown], 1),
+          calls = sprintf("%s: %s", locations[shown], code)
         )
         NULL
       }
     )
-    loaded <- versions(setdiff(loadedNamespaces(), part_of_r), getNamespaceVersion)
+    loaded <- versions(setdiff(loadedNamespaces(), base_packages), getNamespaceVersion)
     list(
-      value = value, problem = problem, warnings = warnings,
+      value = value, error = problem, warnings = warnings,
       read = read, written = written, versions = loaded
     )
   }
 
   function() repeat {
-    read <<- written <<- character()
-    reply <- serve(through(pipes[1], "rb", receive))
+    read <<- character()
+    written <<- character()
+    reply <- serve(with_pipe(pipes[1], "rb", receive))
     flush(stdout())
-    through(pipes[2], "wb", function(pipe) send(reply, pipe))
+    with_pipe(pipes[2], "wb", function(pipe) send(reply, pipe))
   }
 })
-# Outside `local`, whose whole text R would print with the calls that led to a crash.
+# This call is outside `local`, whose whole text R would print with the calls that led to a crash.
 serve_all()

@@ -1,4 +1,9 @@
-"""Reads an R plug-in, and the files that it names in `source()`, without running them."""
+"""Reads an R plug-in, and the files that it names in `source()`, without running them.
+
+The code is split into tokens here, in Python, so that hashing it needs no R and does not depend on
+R's version. Tokens are enough to find assignments, a function's parameters and `source()` calls.
+Only the check of the syntax is left to R.
+"""
 
 import re
 from collections.abc import Iterator
@@ -9,112 +14,147 @@ from dmlsweep.errors import InputError, unknown
 from dmlsweep.plugins.r import process
 from dmlsweep.plugins.references import Signature, Snapshot
 
-ARGUMENTS = {"design": (), "method": ("data",)}
-FORM = "{name} <- function({arguments})"
+# What a plug-in is passed before its options. It takes no `rng`, as R's own generator is seeded.
+LEADING_ARGUMENTS = {"design": (), "method": ("data",)}
+# How a message shows the start of a function.
+DEFINITION = "{name} <- function({arguments})"
 
 _TOKEN = re.compile(
-    r"""[rR](?P<quote>["'])(?P<dashes>-*)[(\[{].*?[)\]}](?P=dashes)(?P=quote)
-    | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*' | `(?:\\.|[^`\\])*`
-    | \#[^\n]* | %[^%\n]*% | [\w.]+ | <<- | ->> | <- | -> | [<>=!:]= | :::? | && | \|[|>] | \n | \S
+    r"""
+    [rR](?P<quote>["'])(?P<dashes>-*)[(\[{].*?[)\]}](?P=dashes)(?P=quote)  # a raw string
+    | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'                                # a string
+    | `(?:\\.|[^`\\])*`                                                    # a quoted name
+    | \#[^\n]*                                                             # a comment
+    | %[^%\n]*%                                                            # such as %in%
+    | [\w.]+                                                               # a name or a number
+    | <<- | ->> | <- | -> | [<>=!:]= | :::? | && | \|[|>]                  # a long operator
+    | \n | \S                                                              # any other character
     """,
     re.VERBOSE | re.DOTALL,
 )
-_OPENING, _CLOSING = ("(", "[", "{"), (")", "]", "}")
-_ASSIGNMENT = ("<-", "=", "<<-")
-# After one of these, an expression goes on or has not begun.
-_UNFINISHED = re.compile(r"[-+*/^<>=!&|~$@:,;{\n]+|%.*%|else")
+_OPENING_BRACKETS = ("(", "[", "{")
+_CLOSING_BRACKETS = (")", "]", "}")
+_ASSIGNMENTS = ("<-", "=", "<<-")
+# After one of these tokens, an expression is incomplete or has not begun.
+_EXPECTS_MORE = re.compile(r"[-+*/^<>=!&|~$@:,;{\n]+|%.*%|else")
 
 
 def _tokens(text: str) -> list[str]:
-    """Without comments, and with only the line breaks that may end an expression."""
+    """Split the code into tokens, without comments and without line breaks that are only layout."""
     tokens: list[str] = []
-    brackets = ["{"]
-    for token in (match[0] for match in _TOKEN.finditer(text + "\n")):
-        idle = brackets[-1] != "{" or not tokens or _UNFINISHED.fullmatch(tokens[-1])
-        if token.startswith("#") or (token == "\n" and idle):
+    # The top level treats line breaks as braces do.
+    open_brackets = ["{"]
+    for match in _TOKEN.finditer(text + "\n"):
+        token = match[0]
+        if token.startswith("#"):
             continue
+        if token == "\n":
+            is_inside_parentheses = open_brackets[-1] != "{"
+            if is_inside_parentheses or not tokens or _EXPECTS_MORE.fullmatch(tokens[-1]):
+                continue
         if token in ("}", "else") and tokens[-1:] == ["\n"]:
             tokens.pop()
-        if token in _OPENING:
-            brackets.append(token)
-        elif token in _CLOSING and len(brackets) > 1:
-            brackets.pop()
+        if token in _OPENING_BRACKETS:
+            open_brackets.append(token)
+        elif token in _CLOSING_BRACKETS and len(open_brackets) > 1:
+            open_brackets.pop()
         tokens.append(token)
     return tokens
 
 
-def _outermost(tokens: list[str]) -> Iterator[tuple[int, str]]:
-    """The tokens outside all brackets, with their places, up to one that they did not open."""
+def _outside_brackets(tokens: list[str]) -> Iterator[tuple[int, str]]:
+    """Yield each token outside all brackets with its index, up to an unmatched closing bracket."""
     depth = 0
-    for place, token in enumerate(tokens):
-        if depth == 0 and token in _CLOSING:
-            return
+    for index, token in enumerate(tokens):
         if depth == 0:
-            yield place, token
-        depth += (token in _OPENING) - (token in _CLOSING)
+            if token in _CLOSING_BRACKETS:
+                return
+            yield index, token
+        if token in _OPENING_BRACKETS:
+            depth += 1
+        elif token in _CLOSING_BRACKETS:
+            depth -= 1
 
 
-def _sourced(text: str) -> Iterator[str | None]:
-    """The path in each `source()`, or None where it is computed."""
+def _sourced_paths(text: str) -> Iterator[str | None]:
+    """Yield the path in each call of `source()`, or None where it is not a literal string."""
     tokens = _tokens(text)
-    for place, pair in enumerate(pairwise(tokens)):
-        if pair == ("source", "("):
-            rest = tokens[place + 2 : place + 6]
-            path, after, *_ = *(rest[2:] if rest[:2] == ["file", "="] else rest), "", ""
-            yield path[1:-1] if path.startswith(("'", '"')) and after in (",", ")") else None
+    for index, pair in enumerate(pairwise(tokens)):
+        if pair != ("source", "("):
+            continue
+        start = index + 2
+        if tokens[start : start + 2] == ["file", "="]:
+            start += 2
+        match tokens[start : start + 2]:
+            case [argument, "," | ")"] if argument.startswith(("'", '"')):
+                yield argument[1:-1]
+            case _:
+                yield None
 
 
 def snapshot(path: Path) -> Snapshot:
+    """Read the file and those that it sources, from its folder or else the working directory."""
     folder = path.absolute().parent
     sources: dict[str, str] = {}
-    waiting = [path.name]
-    while waiting:
-        file = waiting.pop()
-        places = [start / Path(file).expanduser() for start in (folder, Path.cwd())]
-        found = next(filter(Path.is_file, places), None)
-        # One that is not there may be found after a setwd().
-        if file in sources or found is None:
+    unread = [path.name]
+    while unread:
+        file = unread.pop()
+        candidates = [start / Path(file).expanduser() for start in (folder, Path.cwd())]
+        existing = [candidate for candidate in candidates if candidate.is_file()]
+        # A missing file is no error, as R may find it after a setwd().
+        if file in sources or not existing:
             continue
         try:
-            sources[file] = found.read_text("utf-8-sig")
+            sources[file] = existing[0].read_text("utf-8-sig")
         except UnicodeError:
             raise InputError(f"save the plug-in file {file!r} as UTF-8") from None
-        waiting += filter(None, _sourced(sources[file]))
+        unread += [sourced for sourced in _sourced_paths(sources[file]) if sourced]
     return {"folder": str(folder), "file": path.name, "sources": sources}
 
 
-def check_defined(file: str, name: str, frozen: Snapshot) -> None:
-    process.check_syntax(tuple(frozen["sources"].items()))
-    texts = frozen["sources"].values()
-    pairs = [pair for text in texts for pair in pairwise(_tokens(text))]
-    names = [first.strip("`\"'") for first, second in pairs if second in _ASSIGNMENT]
-    names += [second for first, second in pairs if first == "->"]
-    all_read = all(path in frozen["sources"] for text in texts for path in _sourced(text))
-    if name not in names and all_read:
-        raise unknown(f"name in {file}:", name, names)
+def check_defined(file: str, name: str, plugin: Snapshot) -> None:
+    sources = plugin["sources"]
+    process.check_syntax(tuple(sources.items()))
+    assigned = []
+    for text in sources.values():
+        if any(path not in sources for path in _sourced_paths(text)):
+            # The name may be defined in a file that the snapshot lacks.
+            return
+        for left, right in pairwise(_tokens(text)):
+            if right in _ASSIGNMENTS:
+                assigned.append(left.strip("`\"'"))
+            if left == "->":
+                assigned.append(right)
+    if name not in assigned:
+        raise unknown(f"name in {file}:", name, assigned)
 
 
-def signature(name: str, frozen: Snapshot) -> Signature | None:
-    """That of a plain function in the file itself."""
-    tokens = _tokens(frozen["sources"][frozen["file"]])
-    assigned = [
-        place
-        for (place, token), (_, following) in pairwise(_outermost(tokens))
-        if token == name and following in _ASSIGNMENT and tokens[place - 1] not in ("$", "@")
-    ]
-    if not assigned or tokens[assigned[-1] + 2] not in ("function", "\\"):
+def signature(name: str, plugin: Snapshot) -> Signature | None:
+    """The signature of the file's last top-level `name <- function(...)`, if there is one."""
+    tokens = _tokens(plugin["sources"][plugin["file"]])
+    value_start = None
+    for (index, token), (_, following) in pairwise(_outside_brackets(tokens)):
+        is_element = tokens[index - 1] in ("$", "@")
+        if token == name and following in _ASSIGNMENTS and not is_element:
+            value_start = index + 2
+    if value_start is None or tokens[value_start] not in ("function", "\\"):
         return None
-    inside = [",", *(token for _, token in _outermost(tokens[assigned[-1] + 4 :]))]
-    formals = [second.strip("`") for first, second in pairwise(inside) if first == ","]
-    dots = "..." in formals
-    ordered = formals[: formals.index("...")] if dots else formals
+
+    # A parameter's name comes first in the parentheses, or follows a comma.
+    in_parentheses = [token for _, token in _outside_brackets(tokens[value_start + 2 :])]
+    names = [right.strip("`") for left, right in pairwise([",", *in_parentheses]) if left == ","]
     # R lets an argument without a default be missing, so none is required.
-    return Signature(ordered, formals[len(ordered) + 1 :], [], dots, dots)
+    if "..." not in names:
+        return Signature(names, [], [], any_positional=False, any_keyword=False)
+    dots = names.index("...")
+    return Signature(names[:dots], names[dots + 1 :], [], any_positional=True, any_keyword=True)
 
 
 def words(text: str) -> Iterator[str]:
+    """Yield the code's tokens, with names and strings unquoted."""
     return (token.strip("`\"'") for token in _tokens(text))
 
 
-def outline(text: str, docstrings: bool) -> list[str]:
+def normalised(text: str, docstrings: bool) -> list[str]:
+    """The form of the source that is hashed: its tokens. R has no docstrings."""
     return _tokens(text)
