@@ -10,7 +10,7 @@ from sweep_project import has_ended, wait_for
 from dmlsweep.sweep.study.plan import Plan
 from dmlsweep.sweep.worker import fork_server
 
-TELLS_ITS_JOB = """
+PRINTS_ITS_JOB = """
     def fit(data, rng):
         print("job", os.getppid(), os.environ["MARK"], flush=True)
         if os.path.exists("full"):
@@ -26,7 +26,7 @@ def start(project, tmp_path, monkeypatch):
     """Starts a job's command, and gives it with the id of the process that runs the job."""
     (tmp_path / "sitecustomize.py").touch()
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *filter(None, sys.path)]))
-    project.use_estimator(TELLS_ITS_JOB)
+    project.use_estimator(PRINTS_ITS_JOB)
     project.edit(replications=2, shard_size=1)
     plan = Plan(project.study())
     plan.freeze()
@@ -79,3 +79,9 @@ def test_after_an_upgrade_each_command_runs_its_own_job(project, start, tmp_path
     assert not project.run_here().jobs
     monkeypatch.setenv("MARK", "twin")
     assert project.numbers() == project.undisturbed()
+
+
+def test_the_learners_can_be_preloaded():
+    # No sweep would notice otherwise, as jobs run by themselves when the server has died.
+    code = f"import {fork_server.__name__} as server; server._preload(with_learners=True)"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,13 +1,15 @@
-"""Imports the libraries once for all jobs of a local sweep, which is most of a small job's cost.
+"""Imports the libraries once for all jobs of a local sweep, as that is most of a small job's cost.
 
-A job's command only passes on its arguments and its output, and waits. The job itself is a fork
-of this server. Whenever the server cannot serve, the command runs the job by itself.
+Snakemake starts a command for each job. That command is only a client (fork_client.py): over a Unix
+socket it sends its output descriptors, arguments, directory and environment, and waits. The server
+forks, the fork runs the job, and the client gets the exit status as one byte. If the client is
+killed, so is the job. If the server closes the connection without a status, the client runs the
+job itself.
 """
 
 import gc
 import marshal
 import os
-import runpy
 import selectors
 import signal
 import socket
@@ -15,43 +17,45 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
-from dmlsweep.sweep.worker.fork_client import SERVER_VARIABLE
+from dmlsweep.sweep.worker.fork_client import SERVER_COMMAND, SERVER_VARIABLE
 
 if TYPE_CHECKING:
     from dmlsweep.sweep.cell import Cell
 
-_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-# No plug-in is ever among these: each job imports its own.
-_PRELOADED = (
-    *("dmlsweep.cli", "dmlsweep.sweep.worker.job", "dmlsweep.estimators.linear.ols"),
-    *("numpy.ma", "psutil", "pyarrow.csv", "pyarrow.feather"),
-)
-# Snakemake sets these for a job, but libraries read them when they are loaded.
+# The command line's `main`, which takes the arguments and returns an exit status.
+RunCommand = Callable[[list[str]], int]
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Snakemake sets these for each job, but libraries read them when they are loaded.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_PRELOAD_LEARNERS = "learners"
+# A shell reports a death by signal as this plus the signal's number.
+_SIGNAL_STATUS = 128
 
 
 @contextmanager
 def serving(cells: Sequence["Cell"]) -> Iterator[None]:
-    """Serve the jobs that this process starts meanwhile. `cells` has one for each."""
+    """Run a server for the jobs that this process starts in the block. `cells` has each job's."""
     if len(cells) < 2:
         yield
         return
-    with_learners = any(cell.estimator.splits for cell in cells)
     with ExitStack() as stack:
-        # As where the temporary folder's path is too long for a socket.
+        # Jobs do without a server if, say, the temporary folder's path is too long for a socket.
         with suppress(OSError), socket.socket(socket.AF_UNIX) as listener:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dmlsweep-"))
-            listener.bind(address := f"{folder}/socket")
+            address = f"{folder}/socket"
+            listener.bind(address)
             listener.listen(socket.SOMAXCONN)
-            arguments = [str(listener.fileno()), *["learners"] * with_learners]
-            # It ends when its input does, and so with this process.
+            arguments = [str(listener.fileno())]
+            if any(cell.estimator.splits for cell in cells):
+                arguments.append(_PRELOAD_LEARNERS)
+            # The server ends when its input closes, and so when this process ends.
             server = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, *arguments],
+                [sys.executable, "-P", "-m", "dmlsweep", SERVER_COMMAND, *arguments],
                 stdin=subprocess.PIPE,
                 pass_fds=[listener.fileno()],
                 env=os.environ | dict.fromkeys(_THREAD_VARIABLES, "1"),
@@ -62,89 +66,98 @@ def serving(cells: Sequence["Cell"]) -> Iterator[None]:
         yield
 
 
-class _Server:
-    def __init__(self, listener: socket.socket, with_learners: bool) -> None:
+def serve(arguments: list[str], run_command: RunCommand) -> NoReturn:
+    """Be the server process. `arguments` are those that `serving` started it with."""
+    listener = socket.socket(fileno=int(arguments[0]))
+    _ForkServer(listener, run_command, with_learners=_PRELOAD_LEARNERS in arguments).run()
+    # Tearing the libraries down would take a while, for nothing.
+    os._exit(0)
+
+
+class _ForkServer:
+    def __init__(
+        self, listener: socket.socket, run_command: RunCommand, with_learners: bool
+    ) -> None:
         self._listener = listener
-        # A signal to the whole group is for the jobs, whose ends are still to be reported.
-        self._handlers = {number: signal.signal(number, signal.SIG_IGN) for number in _STOPS}
+        self._run_command = run_command
+        # A signal to the whole process group is for the jobs. The server stays to report their end.
+        self._original_handlers = {
+            number: signal.signal(number, signal.SIG_IGN) for number in _STOP_SIGNALS
+        }
         _preload(with_learners)
-        loaded = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
-        self._code = {path: _stamp(path) for path in loaded if isinstance(path, str)}
-        self._commands: dict[int, socket.socket] = {}
-        self._selector = selectors.PollSelector()
-        self._woken, self._waker = socket.socketpair()
-        self._waker.setblocking(False)
-        signal.set_wakeup_fd(self._waker.fileno())
+        self._change_times = {path: _change_time(path) for path in _loaded_files()}
+        # The connection to each running job's client, by the job's process ID.
+        self._clients: dict[int, socket.socket] = {}
+
+        # A job's end raises SIGCHLD, which wakes the selector by a byte on this pair of sockets.
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_writer.setblocking(False)
+        signal.set_wakeup_fd(self._wakeup_writer.fileno())
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        for each in (sys.stdin, listener, self._woken):
-            self._selector.register(each, selectors.EVENT_READ)
+
+        self._selector = selectors.PollSelector()
+        for source in (sys.stdin, listener, self._wakeup_reader):
+            self._selector.register(source, selectors.EVENT_READ)
+        # A fork's garbage collector would otherwise touch, and so copy, all the libraries' memory.
         gc.freeze()
 
-    def serve(self) -> None:
+    def run(self) -> None:
         while True:
             for key, _ in self._selector.select():
                 if key.fileobj is sys.stdin:
-                    return self._end()
+                    self._stop_jobs()
+                    return
                 if key.fileobj is self._listener:
                     self._start_job()
-                elif key.fileobj is self._woken:
-                    self._woken.recv(4096)
+                elif key.fileobj is self._wakeup_reader:
+                    self._wakeup_reader.recv(4096)
                 else:
-                    # Its command has been stopped.
+                    # A client sends nothing after its request, so this one has been killed.
                     self._selector.unregister(key.fileobj)
                     os.kill(key.data, signal.SIGTERM)
             self._report_ended_jobs()
 
     def _start_job(self) -> None:
-        command, _ = self._listener.accept()
+        client, _ = self._listener.accept()
         outputs: list[int] = []
-        with suppress(OSError, EOFError, ValueError), command.makefile("rb") as stream:
-            outputs = socket.recv_fds(command, 1, 2)[1]
+        with suppress(OSError, EOFError, ValueError), client.makefile("rb") as stream:
+            _, outputs, _, _ = socket.recv_fds(client, 1, 2)
             request = marshal.load(stream)
             # After an upgrade, a fork would run old and new code together.
-            if all(_stamp(path) == stamp for path, stamp in self._code.items()):
-                if not (job := os.fork()):
-                    self._become_job(command, outputs, *request)
-                self._commands[job] = command
-                self._selector.register(command, selectors.EVENT_READ, job)
+            if self._code_is_unchanged():
+                pid = os.fork()
+                if pid == 0:
+                    self._run_job(client, outputs, *request)
+                self._clients[pid] = client
+                self._selector.register(client, selectors.EVENT_READ, pid)
         for descriptor in outputs:
             os.close(descriptor)
-        if command not in self._commands.values():
-            command.close()
+        if client not in self._clients.values():
+            client.close()
 
-    def _become_job(
+    def _code_is_unchanged(self) -> bool:
+        return all(_change_time(path) == then for path, then in self._change_times.items())
+
+    def _run_job(
         self,
-        command: socket.socket,
+        client: socket.socket,
         outputs: list[int],
         arguments: list[str],
         folder: str,
         environment: dict[str, str],
     ) -> NoReturn:
+        """In the fork, run the command as the client's own process would have."""
         status = 1
         try:
-            signal.set_wakeup_fd(-1)
-            for number, handler in (*self._handlers.items(), (signal.SIGCHLD, signal.SIG_DFL)):
-                signal.signal(number, handler)
-            for each in (
-                self._listener,
-                self._woken,
-                self._waker,
-                command,
-                *self._commands.values(),
-            ):
-                os.close(each.detach())
-            for target, descriptor in enumerate(outputs, 1):
-                os.dup2(descriptor, target)
-                os.close(descriptor)
-            # The old objects remember what kind of file they wrote to.
-            sys.stdout, sys.stderr = (
-                os.fdopen(each, "w", buffering=1, errors="backslashreplace") for each in (1, 2)
-            )
+            self._release_server_resources(client)
+            _redirect_output(outputs)
             os.chdir(folder)
             os.environ.clear()
             os.environ.update(environment)
-            tempfile.tempdir, sys.argv[1:] = None, arguments
-            runpy.run_module("dmlsweep", run_name="__main__")
+            # Makes `tempfile` read the job's TMPDIR.
+            tempfile.tempdir = None
+            sys.argv[1:] = arguments
+            status = self._run_command(arguments)
         except SystemExit as end:
             status = end.code if isinstance(end.code, int) else 1
         except BaseException:
@@ -155,42 +168,73 @@ class _Server:
                 sys.stderr.flush()
             os._exit(status)
 
-    def _report_ended_jobs(self) -> None:
-        while self._commands and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            code = os.waitstatus_to_exitcode(ended[1])
-            with self._commands.pop(ended[0]) as command:
-                with suppress(KeyError):
-                    self._selector.unregister(command)
-                with suppress(OSError):
-                    command.send(bytes([code if code >= 0 else 128 - code]))
+    def _release_server_resources(self, client: socket.socket) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for number, handler in self._original_handlers.items():
+            signal.signal(number, handler)
+        connections = [client, *self._clients.values()]
+        for each in (self._listener, self._wakeup_reader, self._wakeup_writer, *connections):
+            os.close(each.detach())
 
-    def _end(self) -> None:
-        for job in self._commands:
-            os.kill(job, signal.SIGTERM)
-        for job, command in self._commands.items():
-            os.waitpid(job, 0)
+    def _report_ended_jobs(self) -> None:
+        while self._clients:
+            pid, wait_status = os.waitpid(-1, os.WNOHANG)
+            if pid == 0:
+                return
+            # This is minus the signal's number for a job that was killed.
+            code = os.waitstatus_to_exitcode(wait_status)
+            status = code if code >= 0 else _SIGNAL_STATUS - code
+            with self._clients.pop(pid) as client:
+                with suppress(KeyError):
+                    self._selector.unregister(client)
+                with suppress(OSError):
+                    client.send(bytes([status]))
+
+    def _stop_jobs(self) -> None:
+        for pid in self._clients:
+            os.kill(pid, signal.SIGTERM)
+        for pid, client in self._clients.items():
+            os.waitpid(pid, 0)
             with suppress(OSError):
-                command.send(bytes([128 + signal.SIGTERM]))
+                client.send(bytes([_SIGNAL_STATUS + signal.SIGTERM]))
 
 
 def _preload(with_learners: bool) -> None:
-    for name in _PRELOADED:
-        import_module(name)
+    """Import what most jobs need. Plug-ins are left out: each job imports its own snapshot."""
+    import numpy.ma  # noqa: F401
+    import psutil  # noqa: F401
+    from pyarrow import csv, feather  # noqa: F401
+
+    from dmlsweep.estimators.linear import ols  # noqa: F401
+    from dmlsweep.sweep.worker import job  # noqa: F401
+
     if with_learners:
-        import_module("dmlsweep.estimators.cross_fitted")
-        import_module("dmlsweep.learners.linear.lasso")
         from numba.core.registry import cpu_target
 
+        from dmlsweep.estimators import cross_fitted  # noqa: F401
+        from dmlsweep.learners.linear import lasso  # noqa: F401
+
+        # numba would otherwise load its registries in each job, at the first call of a kernel.
         cpu_target.target_context.refresh()
 
 
-def _stamp(path: str) -> int | None:
+def _redirect_output(descriptors: list[int]) -> None:
+    """Make these two the standard output and the standard error."""
+    for target, descriptor in enumerate(descriptors, start=1):
+        os.dup2(descriptor, target)
+        os.close(descriptor)
+    # The old objects remember what kind of file they wrote to.
+    sys.stdout = os.fdopen(1, "w", buffering=1, errors="backslashreplace")
+    sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace")
+
+
+def _loaded_files() -> list[str]:
+    paths = [getattr(module, "__file__", None) for module in list(sys.modules.values())]
+    return [path for path in paths if isinstance(path, str)]
+
+
+def _change_time(path: str) -> int | None:
     with suppress(OSError):
         return os.stat(path).st_ctime_ns  # noqa: PTH116
     return None
-
-
-if __name__ == "__main__":
-    _Server(socket.socket(fileno=int(sys.argv[1])), "learners" in sys.argv).serve()
-    # Tearing the libraries down would take a while, for nothing.
-    os._exit(0)

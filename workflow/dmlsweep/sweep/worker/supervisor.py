@@ -1,4 +1,8 @@
-"""Runs tasks in a child process, so that a crash or a hang costs one of them and no more."""
+"""Runs tasks in a child process, so that a crash or a hang costs one of them and no more.
+
+A task is a replication, or a pilot. One child runs as many as it can. If it crashes, or a task runs
+past the time limit, that task is reported as lost and a new child takes the remaining ones.
+"""
 
 import signal
 import sys
@@ -8,26 +12,33 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from dmlsweep.sweep.faults import FROM_OUTSIDE
-from dmlsweep.sweep.worker.child import Awaited, Child
+from dmlsweep.sweep.faults import EXTERNAL_SIGNALS
+from dmlsweep.sweep.worker.child import Awaited, ChildProcess
 
+# How often the child is checked on.
 _TICK_SECONDS = 0.2
-# Importing and compiling don't count towards a limit, up to this much in one task.
-_LONGEST_LOADING_SECONDS = 300
+# A longer tick means that the whole job was suspended, which is not the task's time.
+_MAX_TICK_SECONDS = 5 * _TICK_SECONDS
+# Importing and compiling do not count towards the time limit, up to this much in one task.
+_MAX_LOADING_SECONDS = 300
 
 
 class Done(NamedTuple):
+    """The task returned `value`."""
+
     item: int
     value: Any
 
 
 class Running(NamedTuple):
+    """The task has been running for this long."""
+
     item: int
     seconds: float
 
 
 class Lost(NamedTuple):
-    """The task crashed, or ran past the limit. `error` ends with where it stood."""
+    """The task crashed, or ran past the time limit. `error` ends with its Python stack."""
 
     item: int
     seconds: float
@@ -41,65 +52,84 @@ def run_each(
     limit: float | None = None,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Generator[Done | Running | Lost, None, None]:
-    """Each item's end in order, and several times a second the item that is being waited for.
+    """Yield Done or Lost for each item in order, and Running several times a second meanwhile.
 
-    What `task` raises is raised here. So is a signal from outside: SIGKILL as a MemoryError, and
-    the others as a KeyboardInterrupt, as is `should_stop`. Close the iterator to end the child.
+    `limit` is in seconds for each task. What `task` raises is raised here. So is a signal from
+    outside: SIGKILL as a MemoryError, and the others as a KeyboardInterrupt, as is `should_stop`.
+    Close the generator to end the child.
     """
-    left = deque(items)
-    while left:
-        with closing(Child(task, left, watches_loading=limit is not None)) as child:
-            yield from _follow(child, left, limit, should_stop)
+    remaining = deque(items)
+    while remaining:
+        with closing(ChildProcess(task, remaining, times_loading=limit is not None)) as child:
+            yield from _supervise(child, remaining, limit, should_stop)
 
 
-def _follow(
-    child: Child, left: deque[int], limit: float | None, should_stop: Callable[[], bool]
+def _supervise(
+    child: ChildProcess, remaining: deque[int], limit: float | None, should_stop: Callable[[], bool]
 ) -> Iterator[Done | Running | Lost]:
-    """Until `left` is empty or the child is gone."""
-    waited, loading_before = 0.0, 0.0
-    while left:
+    """Take items off `remaining` as they end, until it is empty or the child is gone."""
+    task_seconds = 0.0
+    loading_before_task = 0.0
+    while remaining:
         start = time.monotonic()
-        child.wait(_TICK_SECONDS)
-        # Time in which the whole job was suspended is not the task's.
-        waited += min(time.monotonic() - start, 5 * _TICK_SECONDS)
-        if stopping := should_stop():
+        child.wait_for_results(_TICK_SECONDS)
+        task_seconds += min(time.monotonic() - start, _MAX_TICK_SECONDS)
+        is_stopping = should_stop()
+        if is_stopping:
             child.kill()
-        code = child.exit_code()
-        values = child.received()
-        for value in values:
-            if isinstance(value, BaseException):
-                raise value
-            yield Done(left.popleft(), value.value if isinstance(value, Awaited) else value)
-            if isinstance(value, Awaited):
-                child.go_on()
-        if stopping:
+        # In this order, so that no result that was sent before the exit is missed.
+        exit_code = child.exit_code()
+        results = child.take_results()
+
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+            if isinstance(result, Awaited):
+                yield Done(remaining.popleft(), result.value)
+                child.resume()
+            else:
+                yield Done(remaining.popleft(), result)
+        if is_stopping:
             raise KeyboardInterrupt
-        if values:
-            waited, loading_before = 0.0, child.loading_seconds
-        if not left:
+        if results:
+            task_seconds = 0.0
+            loading_before_task = child.loading_seconds
+
+        if not remaining:
             child.wait_for_exit()
-        elif code is not None:
-            yield Lost(left[0], waited, _crash(code, left.popleft()) + child.trace(), False)
+        elif exit_code is not None:
+            item = remaining.popleft()
+            _raise_if_stopped_from_outside(exit_code, item)
+            error = _describe_crash(exit_code) + child.read_stack()
+            yield Lost(item, task_seconds, error, timed_out=False)
             return
-        elif not values:
-            loading = min(child.loading_seconds - loading_before, _LONGEST_LOADING_SECONDS)
-            if limit is not None and waited - loading > limit:
+        elif not results:
+            loading = min(child.loading_seconds - loading_before_task, _MAX_LOADING_SECONDS)
+            if limit is not None and task_seconds - loading > limit:
                 error = f"Timeout: still running after timeout_seconds = {limit:g}"
-                trace = child.ask_for_trace()
+                error += child.request_stack()
                 child.kill()
-                yield Lost(left.popleft(), waited, error + trace, True)
+                yield Lost(remaining.popleft(), task_seconds, error, timed_out=True)
                 return
-            yield Running(left[0], waited)
+            yield Running(remaining[0], task_seconds)
 
 
-def _crash(code: int, item: int) -> str:
-    if code == -signal.SIGKILL:
+def _raise_if_stopped_from_outside(exit_code: int, item: int) -> None:
+    """Such an end is not the task's failure, so it must not be stored as one."""
+    if -exit_code == signal.SIGKILL:
         print(f"Replication {item} was killed, most likely out of memory.", file=sys.stderr)
         raise MemoryError
-    if -code in FROM_OUTSIDE:
-        print(f"Replication {item} was stopped: {signal.strsignal(-code)}.", file=sys.stderr)
+    if -exit_code in EXTERNAL_SIGNALS:
+        print(f"Replication {item} was stopped: {signal.strsignal(-exit_code)}.", file=sys.stderr)
         raise KeyboardInterrupt
-    if code >= 0:
-        return f"Crash: the process exited with status {code}"
-    name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
-    return f"Crash: the process died of {name} ({signal.strsignal(-code)})"
+
+
+def _describe_crash(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"Crash: the process exited with status {exit_code}"
+    number = -exit_code
+    try:
+        name = signal.Signals(number).name
+    except ValueError:
+        name = f"signal {number}"
+    return f"Crash: the process died of {name} ({signal.strsignal(number)})"
