@@ -1,4 +1,4 @@
-"""A plug-in estimator that tests can watch and steer through the files beside it."""
+"""A plug-in estimator that tests can watch and steer through the files in its folder."""
 
 import json
 import os

@@ -29,18 +29,18 @@ def undisturbed(tmp_path_factory):
 
 
 def test_one_command_adds_replications_until_the_target_is_met(undisturbed, monkeypatch, capsys):
-    found = counts(undisturbed)
-    assert 100 == found[200, "simple-ols"] == found[200, "oracle-ols"]
-    assert 100 < found[20, "simple-ols"] == found[20, "oracle-ols"] < 600
+    per_cell = counts(undisturbed)
+    assert 100 == per_cell[200, "simple-ols"] == per_cell[200, "oracle-ols"]
+    assert 100 < per_cell[20, "simple-ols"] == per_cell[20, "oracle-ols"] < 600
     assert max(row["bias_mcse"] for row in undisturbed.rows("summary") if not row["trimmed"]) < 0.02
     assert not undisturbed.described()["partial"]
 
     monkeypatch.chdir(undisturbed.folder)
     main(["status", "--json"])
     total = json.loads(capsys.readouterr().out)["total"]
-    assert (total["done"], total["missing"]) == (found.total(), 0)
+    assert (total["done"], total["missing"]) == (per_cell.total(), 0)
     plan = undisturbed.start("snakemake", "tables", "-n").finish()
-    assert f"replications left:  0 of {found.total()}" in plan
+    assert f"replications left:  0 of {per_cell.total()}" in plan
     assert "Nothing to be done" in plan
 
 

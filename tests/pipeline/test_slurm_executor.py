@@ -25,7 +25,9 @@ class Job:
     restart_times = 4
 
     def __init__(self, folder, name):
-        self.output, self.wildcards, self.attempt = [folder / name], [name], 1
+        self.output = [folder / name]
+        self.wildcards = [name]
+        self.attempt = 1
         self.log = folder / f"{name}.log"
 
     def is_group(self):
@@ -33,20 +35,26 @@ class Job:
 
 
 class Cluster:
-    """Stands in for Slurm's commands, the clock, and the plugin below our executor."""
+    """Stands in for Slurm's commands, the clock, and the plugin that our executor extends."""
 
     def __init__(self, folder, monkeypatch):
-        self.folder, self.now = folder, 0
+        self.folder = folder
+        self.now = 0
         # The lines of each listing. None makes the command fail.
-        self.queue, self.other_queues, self.accounts = [], None, []
+        self.queue = []
+        self.other_queues = None
+        self.accounting = []
         self.refusal = lambda job: None
-        self.active, self.ended, self.cancelled, self.shortages = [], {}, set(), Counter()
+        self.active = []
+        self.ended = {}
+        self.cancelled = set()
+        self.shortages = Counter()
         self.numbers = iter(range(1, 100))
         monkeypatch.chdir(folder)
         slurm.STATE.mkdir(parents=True)
-        monkeypatch.setattr(slurm, "_ask", self.ask)
+        monkeypatch.setattr(slurm, "_run_command", self.run_command)
         monkeypatch.setattr(slurm_executor, "time", SimpleNamespace(monotonic=lambda: self.now))
-        below = {
+        base_methods = {
             "__init__": lambda executor, workflow, logger: vars(executor).update(
                 workflow=workflow, logger=logger, run_uuid=RUN, lock=threading.Lock()
             ),
@@ -54,23 +62,27 @@ class Cluster:
             "run_job": lambda executor, job: self.sbatch(executor, job),
             "report_job_submission": lambda _, info: self.active.append(info),
             "report_job_success": lambda _, info: self.ended.update({info.job: "done"}),
-            "report_job_error": lambda _, info, msg, **rest: self.ended.update({info.job: msg}),
+            "report_job_error": lambda _, info, msg, **options: self.ended.update({info.job: msg}),
             "shutdown": lambda _: None,
         }
-        for name, method in below.items():
+        for name, method in base_methods.items():
             monkeypatch.setattr(plugin.Executor, name, method)
-        monkeypatch.setattr(slurm_executor.Executor, "shortages", self.shortages)
+        monkeypatch.setattr(slurm_executor.SlurmExecutor, "shortages", self.shortages)
         settings = plugin.ExecutorSettings(status_command="squeue")
-        self.executor = slurm_executor.Executor(
+        self.executor = slurm_executor.SlurmExecutor(
             SimpleNamespace(executor_settings=settings), logging.getLogger()
         )
 
-    def ask(self, *command):
+    def run_command(self, *command):
         if command[0] == "scancel":
             self.cancelled.update(command[command.index("--name") + 2 :])
             return []
-        lines = self.other_queues if "--clusters=all" in command else self.queue
-        lines = self.accounts if command[0] == "sacct" else lines
+        if command[0] == "sacct":
+            lines = self.accounting
+        elif "--clusters=all" in command:
+            lines = self.other_queues
+        else:
+            lines = self.queue
         if lines is None:
             raise slurm.NoAnswerError("Unable to contact slurm controller")
         return [line.split("|") for line in lines]
@@ -109,12 +121,13 @@ def test_jobs_outlast_an_outage_and_one_that_was_forgotten_meanwhile_is_retried(
     lost, finished, running = (cluster.submit(name) for name in "abc")
     cluster.queue = ["1|RUNNING", "2|RUNNING", "3|PENDING"]
     cluster.poll()
-    cluster.queue = cluster.accounts = None
+    cluster.queue = cluster.accounting = None
     for _ in range(3):
         cluster.poll(after=3600)
     assert len(cluster.active) == 3
     finished.output[0].touch()
-    cluster.queue, cluster.accounts = ["3|RUNNING"], ["1|RUNNING"]
+    cluster.queue = ["3|RUNNING"]
+    cluster.accounting = ["1|RUNNING"]
     cluster.poll()
     assert cluster.ended == {lost: "Slurm job 1 ended: no longer listed. ", finished: "done"}
     assert [info.job for info in cluster.active] == [running]
@@ -158,7 +171,7 @@ def test_a_new_job_is_not_given_up_while_the_queue_cannot_be_seen(cluster):
 
 
 @pytest.mark.parametrize(
-    ("state", "log", "lacked"),
+    ("state", "log", "shortages"),
     [
         ("TIMEOUT", "", ["time"]),
         ("OUT_OF_MEMORY", "", ["memory"]),
@@ -170,13 +183,13 @@ def test_a_new_job_is_not_given_up_while_the_queue_cannot_be_seen(cluster):
         ("NODE_FAIL", "", []),
     ],
 )
-def test_only_a_shortage_raises_a_request(cluster, state, log, lacked):
+def test_only_a_shortage_raises_a_request(cluster, state, log, shortages):
     job = cluster.submit()
     job.log.write_text(log)
-    cluster.accounts = [f"1|{state}"]
+    cluster.accounting = [f"1|{state}"]
     cluster.poll()
     assert state.split()[0] in cluster.ended[job]
-    assert cluster.shortages == Counter((("a",), lack) for lack in lacked)
+    assert cluster.shortages == Counter((("a",), resource) for resource in shortages)
 
 
 def test_refused_jobs_wait_and_spend_no_attempt(cluster):
@@ -216,7 +229,8 @@ def test_a_job_that_is_always_refused_holds_up_no_other(cluster):
 def test_a_job_that_sbatch_queued_but_reported_as_failed_is_cancelled(cluster):
     cluster.refusal = lambda job: "Socket timed out on send/recv operation"
     cluster.submit()
-    cluster.queue, cluster.refusal = ["77|PENDING"], lambda job: None
+    cluster.queue = ["77|PENDING"]
+    cluster.refusal = lambda job: None
     cluster.poll()
     cluster.queue = ["77|CANCELLED", "1|RUNNING"]
     cluster.poll()
@@ -245,6 +259,6 @@ def test_orphans_are_this_folders_jobs_in_any_cluster(cluster, monkeypatch):
     assert cluster.cancelled == {"1", "4"}
 
     cluster.queue = None
-    monkeypatch.setattr(slurm, "UNANSWERED_START_SECONDS", -1)
+    monkeypatch.setattr(slurm, "_STARTUP_WAIT_SECONDS", -1)
     with pytest.raises(InputError, match="cannot ask Slurm for earlier jobs: Unable to contact"):
         slurm.cancel_orphans()

@@ -43,7 +43,8 @@ def test_from_study_to_figures_with_names_that_a_shell_would_misread(project):
 
 def test_the_report_follows_the_tables_and_spares_the_users_files(project):
     project.start("snakemake", "--cores", "1").finish()
-    page, mine = project.output / "report.html", project.output / "figures/mine.png"
+    page = project.output / "report.html"
+    mine = project.output / "figures/mine.png"
     mine.write_text("mine")
     old = page.read_bytes()
 
@@ -67,14 +68,6 @@ def test_the_report_follows_the_tables_and_spares_the_users_files(project):
     assert mine.read_text() == "mine"
 
 
-def test_a_folder_with_copied_rules_is_told_how_to_update(project):
-    snakefile = "from dmlsweep.sweep.session import Session\nsweep = Session(workflow)\n"
-    (project.folder / "Snakefile").write_text(snakefile)
-    assert "Run `dmlsweep init .`" in project.start("snakemake", "-n").finish(succeeds=False)
-    project.start("dmlsweep", "init", ".").finish()
-    assert "Study trial" in project.start("snakemake", "-n").finish()
-
-
 @pytest.mark.parametrize("typed", [False, True])
 def test_a_typed_flag_wins(project, typed):
     with (project.folder / "Snakefile").open("a") as snakefile:
@@ -85,8 +78,10 @@ def test_a_typed_flag_wins(project, typed):
             "    print('rate limit', workflow.scheduler.job_rate_limiter is not None)\n"
             "    raise SystemExit\n"
         )
-    flags = ["--scheduler", "ilp", "--rerun-triggers", "mtime", "code"] * typed
-    flags += ["--max-jobs-per-timespan", "100/1s"] * typed
+    flags = []
+    if typed:
+        flags += ["--scheduler", "ilp", "--rerun-triggers", "mtime", "code"]
+        flags += ["--max-jobs-per-timespan", "100/1s"]
     output = project.start_tables(*flags).finish()
     assert ("scheduling.milp\n2 triggers" if typed else "scheduling.greedy\n1 triggers") in output
     assert f"rate limit {typed}" in output

@@ -1,3 +1,6 @@
+# The jobs that turn a study's shards into its tables and its report.
+
+
 rule tables:
     """Collect the shards, trim and summarise."""
     input:

@@ -1,3 +1,7 @@
+# The jobs that compute. A cell is one estimator in one scenario, and a shard is a span of its
+# replications.
+
+
 wildcard_constraints:
     cell=r"[\w-]+",
     span=r"\d+-\d+",
@@ -9,6 +13,7 @@ rule pilot:
         sweep.cells / "{cell}/pilot.json",
     log:
         sweep.cells / "{cell}/logs/pilot.log",
+    # Ahead of every shard, as the cell's shards wait for it.
     priority: 1_000_000
     threads: 1
     resources:
@@ -45,6 +50,6 @@ localrules:
 
 
 rule replications:
-    """One round of a study with a target precision."""
+    """Run the planned shards alone, as one round of a study with a target precision."""
     input:
         sweep.missing_shards,

@@ -1,10 +1,9 @@
-from snakemake.utils import min_version
+# The rules that a study's Snakefile includes. `sweep` gives them their paths and resources, and
+# lists only the work that the store lacks.
 
-from dmlsweep.pipeline.session import Session
+from dmlsweep.pipeline.rule_context import RuleContext
 
-min_version("9.27")
-
-sweep = Session(workflow)
+sweep = RuleContext(workflow)
 
 
 # A profile's limit on runtime holds for each job, not for their sum.

@@ -1,6 +1,6 @@
 """`snakemake --profile slurm` ends with the numbers of an undisturbed local run.
 
-Each scenario runs in a thread of its own, beside the others, and its test checks what it left.
+The scenarios run at the same time, each in a thread, and a test checks what each has left.
 """
 
 import os
