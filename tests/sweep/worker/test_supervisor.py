@@ -225,6 +225,8 @@ def test_status_shows_learner_failures(project, capsys):
     project.edit(estimators=[{"method": "dml-lasso", "learners": ["ols", "broken.py:learner"]}])
     project.edit(replications=2)
     project.run_here()
+    # On a busy machine the run prints that a replication is overdue.
+    capsys.readouterr()
     main(["status", "--json"])
     assert json.loads(capsys.readouterr().out)["total"]["learner_failures"] == 2
     main(["status"])
