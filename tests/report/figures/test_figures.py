@@ -166,6 +166,17 @@ def test_long_names_neither_overlap_nor_leave_the_figure(analyse, kind):
     assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
 
 
+@pytest.mark.parametrize("kind", [kinds.SWEEP, kinds.HEAT_MAP])
+def test_long_slanted_labels_do_not_squeeze_the_panels(analyse, kind):
+    names = [f"a value with a long name {i}" for i in range(3)]
+    grid = DESIGN | {"first": names, "second": names}
+    analysis = analyse(grids=[grid], estimators=list("abcd"), replications=3)
+    with style.applied():
+        figure = plots(analysis, kind)[0].draw().finish()
+        figure.draw_without_rendering()
+    assert figure.axes[0].bbox.width / figure.dpi > {kinds.SWEEP: 1.6, kinds.HEAT_MAP: 1.2}[kind]
+
+
 def test_the_reports_curves_are_those_of_the_public_figure(analyse, tmp_path):
     analysis = analyse(grids=[DESIGN | {"n": [1, 2], "p": [3, 4]}], replications=5)
     with style.applied():

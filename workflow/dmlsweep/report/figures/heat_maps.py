@@ -46,13 +46,14 @@ def draw(
     height = float(np.clip(0.2 * shape[0], 1, 2))
     y_labels = [shorten(value_text(value), 14) for value in y.values]
     slanted = any(isinstance(value, str) for value in x.values)
-    margins = (
-        1.2 + max(map(text_width, y_labels)),
-        0.45 + (scales.slanted_height(x.values) if slanted else 0.15),
-    )
-    grid = PanelGrid(len(_COLOUR_MAPS), len(by_series), (width + 0.14, height + 0.14), margins)
+    margins = (1.2 + max(map(text_width, y_labels)), 0.6)
+    gap = 0.14
+    if slanted:
+        margins = (margins[0], 0.45 + scales.slanted_height(x.values))
+        gap += scales.slanted_overhang(x.values, width)
+    grid = PanelGrid(len(_COLOUR_MAPS), len(by_series), (width + gap, height + 0.14), margins)
     # A figure with few panels has widened them.
-    width = max(width, grid.panel_width - 0.14)
+    width = max(width, grid.panel_width - gap)
 
     for row, (measure, colour_map) in enumerate(_COLOUR_MAPS.items()):
         values = scales.stack(by_series.values(), measure).reshape(-1, *shape)

@@ -113,6 +113,13 @@ def slanted_height(values: list[Any]) -> float:
     return longest * CHARACTER_WIDTH * np.sin(np.radians(_SLANT_DEGREES))
 
 
+def slanted_overhang(values: list[Any], inches: float) -> float:
+    """Estimate how far slanted tick labels stick out to the left of an axis `inches` long."""
+    widths = CHARACTER_WIDTH * np.array([len(_tick_label(value)) for value in values])
+    ticks = inches * (np.arange(len(values)) + 0.5) / len(values)
+    return max(0, np.max(widths * np.cos(np.radians(_SLANT_DEGREES)) - ticks))
+
+
 def label_values(
     axis: Axis, x: np.ndarray, values: list[Any], inches: float, slanted: bool
 ) -> None:

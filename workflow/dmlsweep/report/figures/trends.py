@@ -206,6 +206,8 @@ def _empty_grid(
     text_width = 0.2 + 0.4 * (columns if label_every_column else 1)
     if side_by_side:
         text_width = 0.6 * columns
+    if slanted:
+        text_width += columns * scales.slanted_overhang(values, width)
     margins = (text_width, text_height)
     grid = PanelGrid(rows, columns, (width + 0.18, height + 0.16), margins, header)
 
