@@ -47,10 +47,11 @@ def panel(units, periods=10):
 
 def our_folds(data, count):
     """Each row's fold as `dmlsweep.estimate` draws it, so that a peer's errors can be compared."""
+    from dmlsweep.core.clustering import Clustering
     from dmlsweep.estimators.dml.folds import draw_folds
 
     strata = (data.d != data.d[0]) * float(len(np.unique(data.d)) == 2)
-    return draw_folds(np.random.default_rng(0), count, strata, None, True).labels
+    return draw_folds(np.random.default_rng(0), count, strata, Clustering(len(strata)), True).labels
 
 
 def timed(call):

@@ -8,10 +8,10 @@ from linearmodels import IV2SLS
 from statsmodels.stats.oneway import anova_generic
 
 import dmlsweep
-from dmlsweep import Data, Estimate
-from dmlsweep.core.estimate import Ratio
+from dmlsweep import Data
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.inference import pooling
+from dmlsweep.inference.draft import Draft, ReducedForm
 from dmlsweep.inference.equality import with_equality_tests
 from dmlsweep.inference.weak_instruments import with_anderson_rubin
 
@@ -88,15 +88,15 @@ def test_an_instrument_that_adds_nothing_is_left_out(method):
 
 
 def test_a_pooled_estimate_lies_in_its_anderson_rubin_set():
-    ratios = [Ratio(np.array([5.0, first]), np.eye(2) / 100) for first in (0.01, -0.0101)]
-    splits = [[Estimate(r.parts[0] / r.parts[1], 100.0, ratio=r)] for r in ratios]
+    ratios = [ReducedForm(np.array([5.0, first]), np.eye(2) / 100) for first in (0.01, -0.0101)]
+    splits = [[Draft(r.effects[0] / r.effects[1], 100.0, reduced_form=r)] for r in ratios]
     fit = with_anderson_rubin(pooling.over_splits(splits)[0])
     assert fit.gap is not None
     assert fit.covers(fit.estimate)
 
 
 def test_an_imputation_without_an_estimate_is_not_averaged_in():
-    copies = [[Estimate(1.0, 0.1)], [Estimate(1.1, 0.1)], [Estimate(0.0, 0.0, unidentified="no")]]
+    copies = [[Draft(1.0, 0.1)], [Draft(1.1, 0.1)], [Draft(0.0, 0.0, unidentified="no")]]
     assert pooling.over_imputations(copies)[0].unidentified == "no"
 
 
@@ -104,7 +104,7 @@ def test_uncorrelated_groups_get_welchs_test():
     means, variances, sizes = np.array([[0.0, 1.0, 2.5], [1.0, 4.0, 2.0], [5.0, 9.0, 20.0]])
     errors = variances / sizes
     groups = [
-        Estimate(means[k], errors[k] ** 0.5, None, sizes[k] - 1, group=name, group_covariances=line)
+        Draft(means[k], errors[k] ** 0.5, None, sizes[k] - 1, group=name, group_covariances=line)
         for k, (name, line) in enumerate(zip("abc", np.diag(errors), strict=True))
     ]
     expected = anova_generic(means, variances, sizes, use_var="unequal").pvalue

@@ -4,8 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dmlsweep.api import estimate, simulate
-    from dmlsweep.core.data import Data
+    from dmlsweep.api import Data, estimate, simulate
     from dmlsweep.core.estimate import Estimate
     from dmlsweep.errors import InputError
     from dmlsweep.notebook import Results, load, run
@@ -25,7 +24,7 @@ __all__ = [
 
 # Loaded on first use: every Slurm job and `dmlsweep --help` pay for what is imported here.
 _HOMES = {
-    "Data": "core.data",
+    "Data": "api",
     "Estimate": "core.estimate",
     "InputError": "errors",
     "RULES": "sweep.scaffold",

@@ -35,7 +35,7 @@ def sample(clustered, instruments=0, binary=True, always_takers=True):
 
 def peer(kind, data, *learners, **options):
     strata = (data.d != data.d[0]) * float(len(set(data.d)) == 2)
-    labels = draw_folds(np.random.default_rng(SEED), 5, strata, data.clusters, True).labels
+    labels = draw_folds(np.random.default_rng(SEED), 5, strata, data.clustering, True).labels
     splits = [(np.flatnonzero(labels != k), np.flatnonzero(labels == k)) for k in range(5)]
     by_cluster = None
     if data.clusters is not None:

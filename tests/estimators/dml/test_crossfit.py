@@ -3,6 +3,8 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import dmlsweep
+from dmlsweep.core.clustering import Clustering
+from dmlsweep.core.levels import codes_of
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import registry
 from dmlsweep.estimators.dml.folds import draw_folds
@@ -18,7 +20,11 @@ def fold_labels(data, folds, seed):
     """The folds that `estimate` draws first from this seed."""
     treatment = Target.standardised(data.d)
     return draw_folds(
-        np.random.default_rng(seed), folds, treatment.values * treatment.binary, data.clusters, True
+        np.random.default_rng(seed),
+        folds,
+        treatment.values * treatment.binary,
+        data.clustering,
+        True,
     ).labels
 
 
@@ -66,7 +72,7 @@ def test_folds_keep_clusters_whole_and_balance_the_treatment(seed):
     rng = np.random.default_rng(seed)
     clusters = rng.integers(0, 40, 300)
     treated = np.isin(clusters, np.unique(clusters)[:10]).astype(float)
-    folds = draw_folds(rng, 2, treated, clusters, reuse=True)
+    folds = draw_folds(rng, 2, treated, Clustering(300, codes_of(clusters)), reuse=True)
     assert len(set(zip(clusters, folds.labels, strict=True))) == len(set(clusters))
     for fold, inner in enumerate(folds.inner):
         outside = clusters[folds.labels != fold]

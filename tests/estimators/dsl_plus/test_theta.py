@@ -13,8 +13,8 @@ import dmlsweep
 from dmlsweep import Data
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators.dml import learner_controls
-from dmlsweep.estimators.dsl_plus.theta.choice import chosen
-from dmlsweep.estimators.dsl_plus.theta.search import find
+from dmlsweep.estimators.dsl_plus.theta.choice import choose_fit
+from dmlsweep.estimators.dsl_plus.theta.search import find_confounders
 
 SHARED = Path(__file__).parents[4] / "shared"
 FORMS = {
@@ -39,9 +39,9 @@ def confounded(form, seed=0, n=600, p=60):
 
 
 def terms_of(data):
-    view = learner_controls.of_controls(data)
-    found = find(data, view.for_outcome, view)
-    return chosen(data, found.base, [found.of_the_outcome, found.of_either]).span.basis
+    view = learner_controls.LearnerControls.of_data(data)
+    found = find_confounders(data, view)
+    return choose_fit(data, found.base, [found.of_the_outcome, found.of_either]).span.basis
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -327,6 +327,6 @@ def test_terms_for_one_arm_do_not_rebuild_another():
         twins = Data(
             np.r_[y, y[:50]], np.r_[arm, (arm[:50] + 1) % 3], data.x[np.r_[:600, :50]], baseline=0
         )
-        view = learner_controls.of_controls(twins)
-        terms = find(twins, view.for_outcome, view).of_either
+        view = learner_controls.LearnerControls.of_data(twins)
+        terms = find_confounders(twins, view).of_either
         np.testing.assert_allclose(terms[:, :50], terms[:, 600:], atol=1e-3)

@@ -1,4 +1,4 @@
-"""dmlsweep estimate"""
+"""`dmlsweep estimate`: read a table, fit each method to it, and print or write the results."""
 
 import json
 import sys
@@ -12,9 +12,10 @@ from joblib import cpu_count
 
 from dmlsweep import plugins
 from dmlsweep.cli import inputs, method_options, plot, readout, records, writing
-from dmlsweep.cli.fitting import Fitter, Result
-from dmlsweep.core.data import Data, is_two_valued
-from dmlsweep.core.estimands import ESTIMANDS
+from dmlsweep.cli.fitting import Fitter, MethodResult
+from dmlsweep.core.data import Data
+from dmlsweep.core.estimands import ESTIMANDS, THETA
+from dmlsweep.core.levels import is_two_valued
 from dmlsweep.core.parallel import using_threads
 from dmlsweep.errors import InputError, unknown
 from dmlsweep.estimators.registry import DEFAULT_METHOD
@@ -23,25 +24,25 @@ from dmlsweep.estimators.registry import DEFAULT_METHOD
 def run(arguments: Namespace) -> int:
     names, settings = arguments.method or [DEFAULT_METHOD], inputs.settings(arguments.set)
     estimands = _estimands(arguments.estimand or [], settings, names)
-    plan = method_options.shared_out(names, settings)
+    plan = method_options.distribute(names, settings)
     inputs.check_output(arguments.plot, plot.SUFFIXES, arguments.file)
     inputs.check_output(arguments.residuals, writing.SUFFIXES, arguments.file)
     if arguments.residuals and not any(map(method_options.may_have_residuals, plan)):
         raise InputError("--residuals needs a cross-fitted method, such as dml-lasso")
-    if arguments.residuals and estimands and "theta" not in estimands:
+    if arguments.residuals and estimands and THETA.name not in estimands:
         raise InputError("--residuals are those behind theta; add it to --estimand")
 
     data, row_numbers = inputs.load(arguments)
     fitter, results = Fitter(data, arguments.seed, arguments.level), []
-    unasked = not (estimands or arguments.json) and is_two_valued(data.d)
+    # A reader who named no estimand also gets the default method's ATE and ATT.
+    adds_averages = not (estimands or arguments.json) and is_two_valued(data.d)
     with using_threads(arguments.threads or cpu_count()):
         for name, given in plan.items():
             options = method_options.with_repeats(name, given, arguments.repeats, data)
-            results.append(
-                fitter.with_averages(name, options)
-                if unasked and name == DEFAULT_METHOD
-                else fitter.result(name, options, estimands)
-            )
+            if adds_averages and name == DEFAULT_METHOD:
+                results.append(fitter.with_averages(name, options))
+            else:
+                results.append(fitter.result(name, options, estimands))
 
     fitted = any(result.estimates for result in results)
     if fitted and arguments.json:
@@ -73,9 +74,9 @@ def _estimands(given: list[str], settings: dict[str, Any], methods: Sequence[str
 
 
 def _residual_columns(
-    data: Data, results: Sequence[Result], row_numbers: pd.Index
+    data: Data, results: Sequence[MethodResult], row_numbers: pd.Index
 ) -> dict[str, np.ndarray]:
-    """Means over splits, with a line for every row of the file, empty where it was not used."""
+    """Means over splits, for every row of the file, and empty where the row was not used."""
     first = row_numbers[0]
     columns = {"row": np.arange(first, row_numbers[-1] + 1)}
     used = row_numbers[records.source(data).rows] - first

@@ -13,14 +13,17 @@ from dmlsweep.cli import inputs
 from dmlsweep.cli.method_options import Options, with_estimands
 from dmlsweep.core import parallel
 from dmlsweep.core.data import Data
+from dmlsweep.core.estimands import ATE, ATT, THETA
 from dmlsweep.core.estimate import Estimate
-from dmlsweep.core.key import Key
+from dmlsweep.core.key import LEVEL_COLUMNS, Key
 from dmlsweep.errors import InputError
 from dmlsweep.estimators.fit import NotIdentifiedError, fit
 
 
 @dataclass(frozen=True)
-class Result:
+class MethodResult:
+    """What one method gave."""
+
     method: str
     # As they were resolved, with the defaults filled in.
     options: Options
@@ -41,27 +44,27 @@ class Fitter:
     seed: int
     level: float
 
-    def result(self, name: str, options: Options, estimands: Sequence[str] = ()) -> Result:
+    def result(self, name: str, options: Options, estimands: Sequence[str] = ()) -> MethodResult:
         """A refusal is part of the result, and costs no other method or estimand its own."""
         if len(estimands) < 2 or plugins.is_reference(name):
-            return self._together(name, options, estimands)
+            return self._fit_together(name, options, estimands)
         objections = {e: why for e in estimands if (why := self._objection(name, options, e))}
         offered = [each for each in estimands if each not in objections]
-        parts = [self._together(name, options, offered)] if offered else []
+        parts = [self._fit_together(name, options, offered)] if offered else []
         if len(offered) > 1 and not parts[0].estimates:
-            parts = [self._together(name, options, [each]) for each in offered]
+            parts = [self._fit_together(name, options, [each]) for each in offered]
         refusals = {Key(estimand=estimand): why for estimand, why in objections.items()}
-        return Result(
+        return MethodResult(
             name,
             parts[0].options if parts else plugins.method(name, options).options,
             [each for part in parts for each in part.estimates],
             refusals | {key: why for part in parts for key, why in part.refusals.items()},
         )
 
-    def _together(self, name: str, options: Options, estimands: Sequence[str]) -> Result:
-        result = Result(name, plugins.method(name, options).options)
-        planned = [Key(estimand=estimand) for estimand in estimands or ["theta"]]
-        learners = [each for value in options.values() for each in _flat(value)]
+    def _fit_together(self, name: str, options: Options, estimands: Sequence[str]) -> MethodResult:
+        result = MethodResult(name, plugins.method(name, options).options)
+        planned = [Key(estimand=estimand) for estimand in estimands or [THETA.name]]
+        learners = [each for value in options.values() for each in _as_list(value)]
         try:
             method = plugins.method(name, with_estimands(name, options, estimands))
             result = replace(result, options=method.options)
@@ -74,49 +77,51 @@ class Fitter:
             return replace(result, refusals=dict.fromkeys(planned, str(error)))
         if not estimands:
             return replace(result, estimates=estimates)
-        given = dict.fromkeys(each.estimand for each in estimates)
-        reason = f"it estimates only {', '.join(given)}"
+        returned = dict.fromkeys(each.estimand for each in estimates)
+        reason = f"it estimates only {', '.join(returned)}"
         return replace(
             result,
             estimates=[each for each in estimates if each.estimand in estimands],
-            refusals={key: reason for key in planned if key.estimand not in given},
+            refusals={key: reason for key in planned if key.estimand not in returned},
         )
 
-    def with_averages(self, name: str, options: Options) -> Result:
+    def with_averages(self, name: str, options: Options) -> MethodResult:
         """θ, with the ATE and the ATT where they can be had. Their failure never costs θ."""
-        averages = [each for each in ("ate", "att") if not self._objection(name, options, each)]
+        averages = [
+            each.name for each in (ATE, ATT) if not self._objection(name, options, each.name)
+        ]
         if not averages:
             return self.result(name, options)
         try:
-            result = self.result(name, options, ["theta", *averages])
+            result = self.result(name, options, [THETA.name, *averages])
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             remark = f"{' and '.join(averages)} could not be estimated: {cause}"
             return replace(self.result(name, options), remarks=(remark,))
-        asked = {key: why for key, why in result.refusals.items() if key.estimand == "theta"}
+        asked = {key: why for key, why in result.refusals.items() if key.record.is_coefficient}
         unasked = {key: why for key, why in result.refusals.items() if key not in asked}
         return replace(result, refusals=asked, remarks=_reasons(unasked))
 
     def _objection(self, name: str, options: Options, estimand: str) -> str | None:
         """Why a built-in method has no such estimand on these data."""
-        own = plugins.used_options(name, options | {"estimand": estimand})
+        used = plugins.used_options(name, options | {"estimand": estimand})
         try:
-            plugins.method(name, own | {"estimand": estimand}).check(self.data)
+            plugins.method(name, used | {"estimand": estimand}).check(self.data)
         except InputError as error:
             return str(error).removeprefix(name).lstrip(": ")
         return None
 
 
 def _reasons(refusals: dict[Key, str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(_placed(*refusal) for refusal in refusals.items()))
+    return tuple(dict.fromkeys(_with_levels(*refusal) for refusal in refusals.items()))
 
 
-def _placed(key: Key, reason: str) -> str:
-    places = [f"{kind} {name!r}" for kind in ("arm", "group") if (name := getattr(key, kind))]
-    return f"{' in '.join(places)}: {reason}" if places else reason
+def _with_levels(key: Key, reason: str) -> str:
+    levels = [f"{kind} {name!r}" for kind in LEVEL_COLUMNS if (name := getattr(key, kind))]
+    return f"{' in '.join(levels)}: {reason}" if levels else reason
 
 
-def _flat(value: object) -> list[object]:
+def _as_list(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 

@@ -9,35 +9,43 @@ from dmlsweep.errors import InputError
 from dmlsweep.estimators import registry
 
 Options = dict[str, Any]
-_OWN_FLAGS = ("seed", "threads", "method")
+# These have flags of their own.
+_FLAGS = ("seed", "threads", "method")
 
 
-def shared_out(names: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Options]:
+def distribute(names: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Options]:
     """Each setting goes to the built-in methods that use it, or else to the plug-ins."""
-    if flags := [key for key in settings if key in _OWN_FLAGS]:
+    if flags := [key for key in settings if key in _FLAGS]:
         raise InputError(f"give {flags[0]} as --{flags[0]}, not with --set")
-    own = list(filter(plugins.is_reference, names))
+    plugin_names = list(filter(plugins.is_reference, names))
+    plan: dict[str, Options] = {name: {} for name in names}
     for name in names:
-        if name not in own:
+        if name not in plugin_names:
             plugins.check("method", name, {})
-    plan = {name: {} if name in own else plugins.used_options(name, settings) for name in names}
-    # Asking a method that draws no split to repeat it is harmless.
-    used = {key for options in plan.values() for key in options} | (set() if own else {"repeats"})
-    for key in [key for key in settings if key not in used]:
-        # A method that has the option can say best why it has no use for it.
-        knowing = [name for name in names if name not in own and _has(name, key)]
-        for name in own or knowing or names:
-            plan[name][key] = settings[key]
+            plan[name] = plugins.used_options(name, settings)
+    used = {key for options in plan.values() for key in options}
+    if not plugin_names:
+        # Asking a method that draws no split to repeat it is harmless.
+        used.add("repeats")
+    for key, value in settings.items():
+        if key not in used:
+            # A method that has the option can say best why it has no use for it.
+            having = [name for name in names if _has_option(name, key)]
+            for name in plugin_names or having or names:
+                plan[name][key] = value
     for name, options in plan.items():
         plugins.check("method", name, options)
         plugins.method(name, options)
     return plan
 
 
-def with_repeats(name: str, options: Options, given: int | None, data: Data) -> Options:
-    if not _has(name, "repeats"):
+def with_repeats(name: str, options: Options, repeats: int | None, data: Data) -> Options:
+    """`repeats`, from --repeats, goes before a setting, and that before the default."""
+    if not _has_option(name, "repeats"):
         return options
-    return {"repeats": default_repeats(data)} | options | ({"repeats": given} if given else {})
+    if repeats:
+        return options | {"repeats": repeats}
+    return {"repeats": default_repeats(data)} | options
 
 
 def default_repeats(data: Data) -> int:
@@ -45,7 +53,9 @@ def default_repeats(data: Data) -> int:
     if data.imputations:
         return 1
     values = data.n * max(data.p, 10)
-    return 10 if values <= 50_000 else 4 if values <= 1_000_000 else 2
+    if values <= 50_000:
+        return 10
+    return 4 if values <= 1_000_000 else 2
 
 
 def with_estimands(name: str, options: Options, estimands: Sequence[str]) -> Options:
@@ -61,8 +71,8 @@ def with_estimands(name: str, options: Options, estimands: Sequence[str]) -> Opt
 
 
 def may_have_residuals(name: str) -> bool:
-    return plugins.is_reference(name) or _has(name, "folds")
+    return plugins.is_reference(name) or _has_option(name, "folds")
 
 
-def _has(name: str, key: str) -> bool:
+def _has_option(name: str, key: str) -> bool:
     return name in registry.METHODS and key in registry.METHODS[name].options.model_fields

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dmlsweep.cli import meanings
-from dmlsweep.cli.fitting import Result
+from dmlsweep.cli.fitting import MethodResult
 from dmlsweep.cli.records import confidence_set, source
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimands import estimand_named
@@ -34,7 +34,7 @@ _HISTOGRAM_HEIGHT = 2.2
 _TALLEST_FOREST = 40
 
 
-def draw(data: Data, results: Sequence[Result], path: Path) -> None:
+def draw(data: Data, results: Sequence[MethodResult], path: Path) -> None:
     """Write the figure to `path`, in the format of its suffix."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dmlsweep.cli.fitting import Result
+from dmlsweep.cli.fitting import MethodResult
 from dmlsweep.core.data import Data
 from dmlsweep.core.estimate import Estimate, Interval
 from dmlsweep.core.source import Source
@@ -20,23 +20,27 @@ def source(data: Data) -> Source:
     return data.source
 
 
-def of_results(results: Sequence[Result], data: Data, seed: int, level: float) -> list[Record]:
+def of_results(
+    results: Sequence[MethodResult], data: Data, seed: int, level: float
+) -> list[Record]:
     """One for each method, score, estimand, arm and group, whether estimated or refused."""
     shared = {"n": data.n, "level": level, "seed": seed, "version": version("dmlsweep")}
     shared |= _of_table(data)
     records = []
     for result in results:
-        own = [_of_estimate(fit) for fit in result.estimates] + [
+        entries = [_of_estimate(fit) for fit in result.estimates] + [
             {**key._asdict(), **dict.fromkeys(_FIGURES), "error": reason}
             for key, reason in result.refusals.items()
         ]
         options = _plain(result.options)
-        records += [{"method": result.method, **each, "options": options, **shared} for each in own]
+        records += [
+            {"method": result.method, **each, "options": options, **shared} for each in entries
+        ]
     return records
 
 
 def confidence_set(fit: Estimate) -> list[Interval]:
-    """No stretch without an interval, one as a rule, and two for two rays."""
+    """The set as a list of intervals: usually one, two for two rays, and none without a `ci`."""
     if fit.ci is None:
         return []
     return [fit.ci] if fit.gap is None else [(fit.ci[0], fit.gap[0]), (fit.gap[1], fit.ci[1])]
@@ -70,7 +74,7 @@ def _of_table(data: Data) -> Record:
         "treatment": table.treatment,
         "treated": high.get("treatment"),
         "event": high.get("outcome"),
-        "baseline": data.arms and data.arms[0],
+        "baseline": None if data.arms is None else data.arms[0],
         "controls": table.controls,
         "left_out": table.left_out,
         "absorbed": table.absorbed,
@@ -78,7 +82,7 @@ def _of_table(data: Data) -> Record:
         "sample_weights": table.weights,
         "by": table.by,
         "cluster": table.cluster,
-        "clusters": None if data.clusters is None else int(data.clusters.max()) + 1,
+        "clusters": None if data.clusters is None else data.clustering.count,
         "rows_without_outcome_or_treatment": table.without_outcome_or_treatment,
         "rows_with_zero_weight": table.zero_weight_rows,
         "incomplete_rows": table.incomplete_rows,

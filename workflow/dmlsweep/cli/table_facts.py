@@ -11,7 +11,8 @@ from dmlsweep.core.text import one_line
 
 WIDTH = 100
 _MAX_NAMES = 200
-Line = tuple[str, str]
+# A label, and its text.
+Paragraph = tuple[str, str]
 
 
 def describe(data: Data) -> str:
@@ -19,7 +20,7 @@ def describe(data: Data) -> str:
     return labelled([*_columns(data), *_rows(data), *notes])
 
 
-def _columns(data: Data) -> Iterator[Line]:
+def _columns(data: Data) -> Iterator[Paragraph]:
     table = source(data)
     outcome, treatment = table.outcome, table.treatment
     if levels := table.levels.get("outcome"):
@@ -44,16 +45,16 @@ def _columns(data: Data) -> Iterator[Line]:
         effective = weights.sum() ** 2 / (weights @ weights)
         yield "Weights", f"{table.weights} ({effective:,.0f} effective rows)"
     if data.clusters is not None:
-        yield "Clusters", f"{data.clusters.max() + 1:,}, by {table.cluster}"
+        yield "Clusters", f"{data.clustering.count:,}, by {table.cluster}"
 
 
-def _rows(data: Data) -> Iterator[Line]:
+def _rows(data: Data) -> Iterator[Paragraph]:
     table = source(data)
     lacking = "control" if table.missing.keys() <= set(table.controls) else "value"
+    imputed = table.incomplete_rows - table.dropped_rows if data.imputations else 0
     counts = {
         "used": data.n,
-        f"of them imputed {data.imputations} times": bool(data.imputations)
-        * (table.incomplete_rows - table.dropped_rows),
+        f"of them imputed {data.imputations} times": imputed,
         "dropped without outcome or treatment": table.without_outcome_or_treatment,
         "dropped for a weight of zero": table.zero_weight_rows,
         f"dropped for a missing {lacking}": table.dropped_rows,
@@ -79,14 +80,15 @@ def _by_column(counts: Mapping[str, int]) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    more = len(names) - _MAX_NAMES
-    rest = f" and {more:,} more, which --json lists" if more > 0 else ""
-    return ", ".join(names[:_MAX_NAMES]) + rest or "none"
+    shown = ", ".join(names[:_MAX_NAMES]) or "none"
+    if len(names) > _MAX_NAMES:
+        return f"{shown} and {len(names) - _MAX_NAMES:,} more, which --json lists"
+    return shown
 
 
-def labelled(lines: Iterable[Line]) -> str:
-    """Paragraphs, each beside its label."""
-    pairs = [(one_line(name), one_line(value)) for name, value in lines]
+def labelled(paragraphs: Iterable[Paragraph]) -> str:
+    """Paragraphs, each with its label in the margin."""
+    pairs = [(one_line(name), one_line(value)) for name, value in paragraphs]
     indent = 2 + max((len(name) for name, _ in pairs), default=0)
     return "\n".join(
         fill(

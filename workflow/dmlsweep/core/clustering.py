@@ -37,7 +37,7 @@ class Clustering:
     @cached_property
     def count(self) -> int:
         """G."""
-        return self.n if self.labels is None else int(self.labels.max()) + 1
+        return self.n if self.labels is None else int(self.labels.max(initial=-1)) + 1
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -56,6 +56,12 @@ class Clustering:
     def means(self, values: np.ndarray) -> np.ndarray:
         """From (n,) to (G,), or from (k, n) to (k, G)."""
         return self.sums(values) / self.sizes
+
+    def ranges(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From (n, p) to two of (G, p): each column's lowest and highest value in each cluster."""
+        ordered = x[np.argsort(self.codes, kind="stable")]
+        starts = np.cumsum(self.sizes) - self.sizes
+        return np.minimum.reduceat(ordered, starts), np.maximum.reduceat(ordered, starts)
 
     def contains(self, factor: np.ndarray) -> bool:
         """Whether the rows are clustered, and each level of `factor` lies within one cluster."""

@@ -71,6 +71,11 @@ class Estimand:
         """Whether it is an instrument's average effect on Y, divided by that on D."""
         return self.population is Population.COMPLIERS
 
+    @property
+    def arm_names(self) -> tuple[str, str]:
+        """What a message calls the two arms that are compared. For compliers, the instrument's."""
+        return ("unassigned", "assigned") if self.of_compliers else ("untreated", "treated")
+
 
 THETA = Estimand(
     name="theta",

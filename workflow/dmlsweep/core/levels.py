@@ -33,3 +33,14 @@ def sums_within(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
 def means_within(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """From (n,) to (levels,), or from (k, n) to (k, levels)."""
     return sums_within(values, codes) / np.bincount(codes)
+
+
+def level_name(label: Any) -> str:
+    """A label as text, in which 2.0 and 2 are the same level."""
+    is_whole = isinstance(label, float | np.floating) and float(label).is_integer()
+    return str(int(label) if is_whole else label)
+
+
+def is_two_valued(values: np.ndarray) -> bool:
+    """Whether there are at most two distinct values, however they are coded."""
+    return bool(np.all((values == values.min()) | (values == values.max())))

@@ -29,7 +29,7 @@ def one_library_thread() -> AbstractContextManager[object]:
 
 
 @contextmanager
-def _holding(variable: ContextVar[Item], value: Item) -> Iterator[None]:
+def _set_within(variable: ContextVar[Item], value: Item) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield
@@ -40,13 +40,13 @@ def _holding(variable: ContextVar[Item], value: Item) -> Iterator[None]:
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
     """Let `parallel_map` use `count` threads."""
-    with _holding(_threads, count), one_library_thread():
+    with _set_within(_threads, count), one_library_thread():
         yield
 
 
 def on_step(callback: Callable[[], object]) -> AbstractContextManager[None]:
     """Call `callback` after each sample split, on the thread that fitted it."""
-    return _holding(_on_step, callback)
+    return _set_within(_on_step, callback)
 
 
 def step_done() -> None:
@@ -59,7 +59,7 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     count = min(_threads.get(), len(items))
     if count <= 1:
         return [function(item) for item in items]
-    with _holding(_threads, _threads.get() // count):
+    with _set_within(_threads, _threads.get() // count):
         context = copy_context()
     with ThreadPoolExecutor(count) as pool:
         return list(pool.map(lambda item: context.copy().run(function, item), items))

@@ -1,4 +1,8 @@
-"""What least squares removes: a constant or fixed effects, and some columns."""
+"""Partialling out: the residuals of weighted least squares on fixed effects and some regressors.
+
+By the theorem of Frisch, Waugh and Lovell, the coefficient of D in a regression with controls is
+the slope of Y's residual on D's. So every linear estimator here only needs residuals.
+"""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -6,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dmlsweep.core.data import Data
-from dmlsweep.core.levels import is_constant_within
 from dmlsweep.core.linear_algebra import COLLINEAR, orthonormal
 from dmlsweep.core.standardise import unit_columns
 from dmlsweep.errors import InfeasibleError
@@ -16,26 +19,25 @@ if TYPE_CHECKING:
 
 # Past this many values, controls that outnumber the rows are refused without finding their rank.
 _MAX_WIDE_VALUES = 2_000_000
-# Within these limits a factor becomes ordinary dummies, whose leverage the jackknife knows exactly.
-_MOST_DUMMIES, _MOST_DUMMY_VALUES = 200, 4_000_000
-
-
-def is_nested(factor: np.ndarray, clusters: np.ndarray | None) -> bool:
-    """Whether each level lies within one cluster."""
-    return clusters is not None and bool(is_constant_within(clusters, factor))
+# Within both limits a factor becomes ordinary dummies, whose leverage the jackknife knows exactly.
+_MOST_DUMMIES = 200
+_MOST_DUMMY_VALUES = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Span:
-    """It takes values as they are, and gives residuals times the root of each row's weight.
+    """The space spanned by a constant or by fixed effects, and by some regressors.
 
-    Plain sums of products of residuals are then weighted least squares.
+    Its methods take a column (n,) or columns (k, n) in their own units, and return *scaled*
+    residuals: √wᵢ times the residual. Plain sums of products of these are weighted least squares.
     """
 
-    # Orthonormal columns of such residuals, beyond the constant or the swept effects.
+    # (n, k): an orthonormal basis for the regressors' scaled residuals from the constant or from
+    # the fixed effects.
     basis: np.ndarray
-    # Sample weights with a mean of one.
+    # (n,): sample weights w with a mean of one.
     weights: np.ndarray | None = None
+    # Fixed effects that are swept out, and have no dummies in `basis`.
     swept: "FixedEffects | None" = None
 
     @classmethod
@@ -43,18 +45,21 @@ class Span:
         return cls(np.empty((n, 0)), None if weights is None else weights / weights.mean())
 
     @classmethod
-    def of(cls, data: Data) -> "Span":
-        """A constant and the data's absorbed effects, under its sample weights."""
+    def of_fixed_effects(cls, data: Data) -> "Span":
+        """A constant and any absorbed effects of the data, under its sample weights."""
         span = cls.constant(data.n, data.sample_weight)
         if data.absorb is None:
             return span
+        # Imported here, as scipy would slow the start of every least-squares job.
         from dmlsweep.core.fixed_effects import FixedEffects
 
-        most = min(_MOST_DUMMIES, _MOST_DUMMY_VALUES // data.n)
-        swept = np.array([f.max() >= most or is_nested(f, data.clusters) for f in data.absorb.T])
-        if swept.any():
-            span = replace(span, swept=FixedEffects(data.absorb[:, swept], span.row_weights))
-        for factor in data.absorb.T[~swept]:
+        most_dummies = min(_MOST_DUMMIES, _MOST_DUMMY_VALUES // data.n)
+        is_swept = np.array(
+            [f.max() >= most_dummies or data.clustering.contains(f) for f in data.absorb.T]
+        )
+        if is_swept.any():
+            span = replace(span, swept=FixedEffects(data.absorb[:, is_swept], span.row_weights))
+        for factor in data.absorb.T[~is_swept]:
             span = span.extended(np.eye(factor.max() + 1)[factor, 1:])
         return span
 
@@ -72,51 +77,54 @@ class Span:
         return np.ones(self.n) if self.weights is None else self.weights
 
     @property
-    def root(self) -> np.ndarray:
+    def root_weights(self) -> np.ndarray:
         return np.ones(self.n) if self.weights is None else np.sqrt(self.weights)
 
-    def centred(self, lines: np.ndarray) -> np.ndarray:
-        """What the constant or the swept effects alone leave of a line, or of each of several."""
+    def centred(self, columns: np.ndarray) -> np.ndarray:
+        """Scaled residuals from the constant and the swept effects alone."""
         if self.weights is None:
-            rest = lines - lines.sum(axis=-1, keepdims=True, dtype=float) / self.n
+            residuals = columns - columns.sum(axis=-1, keepdims=True, dtype=float) / self.n
         else:
-            rest = lines - (lines @ self.weights / self.n)[..., None]
-        if self.swept is not None and rest.size:
-            rest -= self.swept.fitted(rest)
-        return rest if self.weights is None else rest * self.root
+            residuals = columns - (columns @ self.weights / self.n)[..., None]
+        if self.swept is not None and residuals.size:
+            residuals -= self.swept.fitted(residuals)
+        return residuals if self.weights is None else residuals * self.root_weights
 
-    def residual(self, lines: np.ndarray) -> np.ndarray:
-        """What is left of a line of values, or of each of several."""
-        rest = self.centred(lines)
+    def residual(self, columns: np.ndarray) -> np.ndarray:
+        """Scaled residuals from the whole span."""
+        residuals = self.centred(columns)
         if self.basis.size:
-            rest -= (rest @ self.basis) @ self.basis.T
-        return rest
+            residuals -= (residuals @ self.basis) @ self.basis.T
+        return residuals
 
     def unscaled(self, residuals: np.ndarray) -> np.ndarray:
-        """Residuals in the values' own units."""
-        return residuals if self.weights is None else residuals / self.root
+        """Scaled residuals back in their column's own units."""
+        return residuals if self.weights is None else residuals / self.root_weights
 
-    def extended(self, columns: np.ndarray) -> "Span":
-        """With these columns too, if that leaves room for a treatment and a residual."""
-        if not columns.size:
+    def extended(self, regressors: np.ndarray) -> "Span":
+        """The span with these (n, k) regressors too. Collinear ones add nothing, and do no harm."""
+        if not regressors.size:
             return self
+        # One degree of freedom must remain for the treatment, and one for the errors.
         room = self.n - self.rank - 2
-        if columns.shape[1] > room and columns.size > _MAX_WIDE_VALUES:
-            raise self._too_many(columns)
-        added = unit_columns(columns)[0]
+        if regressors.shape[1] > room and regressors.size > _MAX_WIDE_VALUES:
+            raise self._too_many(regressors)
+        added = unit_columns(regressors)[0]
         if self.basis.size or self.weights is not None or self.swept is not None:
-            rest = self.residual(added.T)
-            lengths = np.linalg.norm(rest, axis=1)
-            added = rest[lengths > 10 * COLLINEAR].T / lengths[lengths > 10 * COLLINEAR]
-            # A short remainder holds magnified rounding error of what was taken out.
+            residuals = self.residual(added.T)
+            lengths = np.linalg.norm(residuals, axis=1)
+            is_new = lengths > 10 * COLLINEAR
+            added = residuals[is_new].T / lengths[is_new]
+            # Orthogonalise twice: scaling up a short residual also scales up its rounding error.
             added -= self.basis @ (self.basis.T @ added)
         added = orthonormal(added)
         if added.shape[1] > room:
-            raise self._too_many(columns)
+            raise self._too_many(regressors)
         return replace(self, basis=np.hstack([self.basis, added]) if self.basis.size else added)
 
-    def _too_many(self, columns: np.ndarray) -> InfeasibleError:
+    def _too_many(self, regressors: np.ndarray) -> InfeasibleError:
+        count = regressors.shape[1] + self.rank - 1
         return InfeasibleError(
-            f"least squares on {columns.shape[1] + self.rank - 1:,} controls and {self.n:,} rows "
-            "has no residual degrees of freedom"
+            f"least squares on {count:,} controls and {self.n:,} rows has no residual degrees of "
+            "freedom"
         )

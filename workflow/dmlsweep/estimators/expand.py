@@ -6,17 +6,25 @@ from itertools import combinations
 import numpy as np
 
 from dmlsweep.core.data import MAX_COLUMNS, Data
+from dmlsweep.core.levels import is_two_valued
 from dmlsweep.core.standardise import unit_columns
 from dmlsweep.errors import InfeasibleError
 
 MAX_VALUES = 100_000_000
 
-_SQUARES, _PRODUCTS = ("squares", "both"), ("interactions", "both")
+# The values of the option `expand` that add each kind of term.
+WITH_SQUARES = ("squares", "both")
+WITH_PRODUCTS = ("interactions", "both")
 
 
 def expanded_width(p: int, kind: str) -> int:
     """The most columns that p controls can become."""
-    return p + p * (kind in _SQUARES) + p * (p - 1) // 2 * (kind in _PRODUCTS)
+    width = p
+    if kind in WITH_SQUARES:
+        width += p
+    if kind in WITH_PRODUCTS:
+        width += p * (p - 1) // 2
+    return width
 
 
 def expand(data: Data, kind: str) -> Data:
@@ -29,25 +37,27 @@ def expand(data: Data, kind: str) -> Data:
             f"expand: {kind} would turn {data.p:,} controls into {width:,}, on {data.n:,} rows; "
             f"the limit is {MAX_COLUMNS:,} columns and {MAX_VALUES:,} values"
         )
-    unit, varying = unit_columns(data.x)
-    unit *= np.sqrt(data.n)
-    factors = np.ascontiguousarray(unit.T, dtype=data.x.dtype)
-    del unit
+    standardised, varying = unit_columns(data.x)
+    standardised *= np.sqrt(data.n)
+    factors = np.ascontiguousarray(standardised.T, dtype=data.x.dtype)
+    del standardised
     names = [data.control_name(j) for j in range(data.p)]
     factor_names = [names[j] for j in varying]
 
+    # Filled in place, as the result may take most of the memory. One is filled for each name.
     columns = np.empty((width, data.n), data.x.dtype)
     columns[: data.p] = data.x.T
-    if kind in _SQUARES:
+    if kind in WITH_SQUARES:
         for factor, name in zip(factors, factor_names, strict=True):
             # The square of a dummy only repeats it.
-            if np.any((factor != factor.min()) & (factor != factor.max())):
+            if not is_two_valued(factor):
                 np.square(factor, out=columns[len(names)])
                 names.append(f"{name}^2")
-    if kind in _PRODUCTS:
-        end = len(names)
-        for j, factor in enumerate(factors, start=1):
-            start, end = end, end + len(factors) - j
-            np.multiply(factor, factors[j:], out=columns[start:end])
+    if kind in WITH_PRODUCTS:
+        start = len(names)
+        for j, factor in enumerate(factors):
+            later = factors[j + 1 :]
+            np.multiply(factor, later, out=columns[start : start + len(later)])
+            start += len(later)
         names += map("*".join, combinations(factor_names, 2))
     return replace(data, x=columns[: len(names)].T, names=tuple(names))

@@ -1,7 +1,7 @@
 """What a method declares about itself. Nothing is guessed from its name or its options."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,16 @@ from dmlsweep.core.key import Key
 
 
 class Method(ABC):
-    """An estimator with its resolved options. `fit` is the only caller of `run`."""
+    """An estimator with its resolved options, built in or from a plug-in."""
 
     name: str
     options: dict[str, Any]
     # One line for a reader.
     description: str = ""
-    # Whether it is told what no real analysis knows, and so is a limit rather than a rival.
+    # Whether it is told what no real analysis knows, and so is a benchmark and is not ranked.
     oracle: bool = False
     reads_controls: bool = True
-    # Whether it fits curves or products of the controls, and so could rebuild D from them.
+    # Whether it fits curves or products of the controls, and so could predict D exactly.
     flexible: bool = False
     # Whether a sweep should call `pilot` once per scenario, before the replications.
     needs_pilot: bool = False
@@ -40,14 +40,16 @@ class Method(ABC):
         return {}
 
     def check(self, data: Data) -> None:  # noqa: B027
-        """Refuse by name what these data ask for and it cannot honour."""
+        """Refuse by name any feature of these data that it cannot honour."""
 
     @abstractmethod
-    def run(self, data: Data, rng: np.random.Generator, level: float) -> list[Estimate]: ...
+    def run(self, data: Data, rng: np.random.Generator, level: float) -> Sequence[Estimate]:
+        """Fit complete data. Only `fit` calls this, and it finishes the estimates."""
 
     def pilot(self, datasets: Iterable[Data], rng: np.random.Generator) -> dict[str, Any]:
         """The options that it chooses on `datasets`."""
         return {}
 
     def after_pilot(self, chosen: Mapping[str, Any]) -> "Method":
+        """The method with the options that its pilot chose."""
         return self

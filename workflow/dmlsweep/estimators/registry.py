@@ -1,26 +1,29 @@
-"""The built-in methods, which `fit.fit` runs. Importing this loads nothing heavier than numpy."""
+"""The built-in methods by name. Importing this loads nothing heavier than numpy."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from dmlsweep.core.estimands import Feature
+from dmlsweep.core.estimands import ESTIMANDS, THETA, Feature
 from dmlsweep.errors import unknown
 from dmlsweep.estimators.built_in import BuiltInMethod, Declaration
 from dmlsweep.estimators.dsl_plus import settings
 from dmlsweep.estimators.options import (
-    AVERAGES,
     CrossFitOptions,
     PenaltyOptions,
     RigorousCrossFitOptions,
 )
 
-_ALL = frozenset(Feature)
-_WITHOUT_INSTRUMENTS = _ALL - {Feature.INSTRUMENTS}
+_ALL_FEATURES = frozenset(Feature)
+_NOT_OF_COMPLIERS = tuple(each for each in ESTIMANDS.values() if not each.of_compliers)
+_WITH_INSTRUMENTS = tuple(each for each in ESTIMANDS.values() if Feature.INSTRUMENTS in each.allows)
 
 
 def _least_squares(function: str, description: str, **declared: Any) -> Declaration:
-    usual: dict[str, Any] = {"estimands": ("theta", *AVERAGES), "supports": _WITHOUT_INSTRUMENTS}
-    return Declaration(f"linear.ols:{function}", description, **usual | declared)
+    defaults: dict[str, Any] = {
+        "estimands": _NOT_OF_COMPLIERS,
+        "supports": _ALL_FEATURES - {Feature.INSTRUMENTS},
+    }
+    return Declaration(f"linear.ols:{function}", description, **defaults | declared)
 
 
 def _selection(function: str, description: str, *further: Feature) -> Declaration:
@@ -31,17 +34,18 @@ def _selection(function: str, description: str, *further: Feature) -> Declaratio
 
 
 def _cross_fitted(description: str, preset: Mapping[str, Any], **declared: Any) -> Declaration:
-    usual: dict[str, Any] = {
+    defaults: dict[str, Any] = {
         "function": "cross_fitted:on_controls",
         "options": CrossFitOptions,
-        "estimands": ("theta", *AVERAGES, "late"),
-        "supports": _ALL,
+        "estimands": tuple(ESTIMANDS.values()),
+        "supports": _ALL_FEATURES,
     }
-    return Declaration(description=description, preset=preset, **usual | declared)
+    return Declaration(description=description, preset=preset, **defaults | declared)
 
 
 _ORACLE: dict[str, Any] = {"oracle": True, "reads_controls": False}
 _CROSS_FITTED_ORACLE = {"function": "cross_fitted:on_true_terms", **_ORACLE}
+# As in Alanazi (2022).
 _DSL = {"learners": ["lasso", "glm", "knn", "forest", "boosting"], "folds": 2, "pooling": "average"}
 
 DEFAULT_METHOD = "dsl-plus"
@@ -59,8 +63,8 @@ METHODS: dict[str, Declaration] = {
     "2sls": _least_squares(
         "naive_ols",
         "Two-stage least squares on all controls",
-        estimands=("theta", "late"),
-        supports=_ALL - {Feature.ARMS},
+        estimands=_WITH_INSTRUMENTS,
+        supports=_ALL_FEATURES - {Feature.ARMS},
         needs=frozenset({Feature.INSTRUMENTS}),
     ),
     "lasso": _selection("lasso", "The lasso's own coefficient of the treatment"),
@@ -105,9 +109,13 @@ METHODS: dict[str, Declaration] = {
     ),
     "naive-ml": _cross_fitted(
         "A forest for the outcome alone, which leaves the treatment confounded",
-        {"learners": ["random-forest"], "treatment_learners": ["zero"]}
-        | {"folds": 2, "pooling": "average"},
-        estimands=("theta",),
+        {
+            "learners": ["random-forest"],
+            "treatment_learners": ["zero"],
+            "folds": 2,
+            "pooling": "average",
+        },
+        estimands=(THETA,),
         supports=frozenset({Feature.ABSORB, Feature.WEIGHTS}),
     ),
 }
@@ -122,7 +130,7 @@ def _declaration(name: str) -> Declaration:
 def built_in_method(name: str, options: Mapping[str, Any]) -> BuiltInMethod:
     """The method with its options checked and its defaults filled in."""
     method = BuiltInMethod(name, _declaration(name), options)
-    method.refuse_idle_options()
+    method.check_options()
     return method
 
 

@@ -1,76 +1,90 @@
-"""The errors that least squares would make on each row or cluster, had it been left out."""
+"""The errors that least squares would make on each row or cluster, had it been left out.
 
-from collections.abc import Iterator
+Residuals e are too small where the leverage is high, and so is the sandwich variance. With the hat
+matrix H, the leave-out errors are eᵢ / (1 − Hᵢᵢ) for a row and (I − H_gg)⁻¹ e_g for a cluster. In
+the residuals' place they give HC3, and the cluster jackknife CV3 of MacKinnon, Nielsen and Webb
+(2023), without any refit.
+"""
+
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dmlsweep.core.span import Span, is_nested
+from dmlsweep.core.clustering import Clustering
+from dmlsweep.core.span import Span
 from dmlsweep.errors import InfeasibleError
 
 if TYPE_CHECKING:
     from dmlsweep.core.fixed_effects import FixedEffects
 
+# Above this a row or a direction is fitted exactly, as by a dummy of its own.
 _FULL_LEVERAGE = 1 - 1e-9
-# Of a unit vector. More than this in what is fitted exactly is no rounding error.
+# Of a unit vector, an entry below this is rounding error.
 _NEGLIGIBLE = 1e-4
 
 
 def leave_out_errors(
-    span: Span, axes: np.ndarray, errors: np.ndarray, clusters: np.ndarray | None
+    controls: Span, treatments: np.ndarray, residuals: np.ndarray, clustering: Clustering
 ) -> np.ndarray:
-    """`axes` are orthonormal lines for the regressors of interest, beyond `span`.
+    """(n,), from the scaled residuals (n,) of a regression on the controls and the treatments.
 
-    Times their weights, these errors give HC3, or the cluster jackknife of MacKinnon, Nielsen and
-    Webb (2023). What has a dummy of its own is fitted exactly, and counts as zero.
+    `treatments` is (k, n): an orthonormal basis for their residuals from the controls. What is
+    fitted exactly gets an error of zero.
     """
-    weights = 1.0 if span.weights is None else span.weights
-    constant = weights / span.n * (span.swept is None)
-    swept = 0.0 if span.swept is None else _swept_leverage(span.swept, clusters)
-    if clusters is None:
-        leverage = np.einsum("ai,ai->i", axes, axes)
-        leverage += constant + swept
-        if span.basis.size:
-            leverage += np.einsum("ij,ij->i", span.basis, span.basis)
-        return errors / _remainder(leverage, axes, "row")
-    errors = errors / np.where(swept > _FULL_LEVERAGE, np.inf, 1 - swept)
-    regressors = np.column_stack([np.broadcast_to(np.sqrt(constant), span.n), axes.T, span.basis])
-    left_out = np.empty(span.n)
-    for rows in _rows_by_cluster_size(clusters):
-        # Along these directions the rows of a cluster do not influence each other's fit.
-        directions, spread, _ = np.linalg.svd(regressors[rows], full_matrices=False)
-        remainder = _remainder(
-            spread**2, np.einsum("agi,gik->agk", axes[:, rows], directions), "cluster"
-        )
-        along = np.einsum("gi,gik->gk", errors[rows], directions)
-        added = np.einsum("gk,gik->gi", along / remainder - along, directions)
-        left_out[rows] = errors[rows] + added
-    return left_out * np.sqrt(1 - 1 / (clusters.max() + 1))
+    # Each row's leverage from the constant, or from the swept effects, which include it.
+    of_constant: np.ndarray | float = 0.0
+    of_effects: np.ndarray | float = 0.0
+    if controls.swept is not None:
+        of_effects = _fixed_effect_leverage(controls.swept, clustering)
+    elif controls.weights is None:
+        of_constant = 1 / controls.n
+    else:
+        of_constant = controls.weights / controls.n
+
+    if not clustering.is_clustered:
+        leverage = np.einsum("ai,ai->i", treatments, treatments)
+        leverage += of_constant + of_effects
+        if controls.basis.size:
+            leverage += np.einsum("ij,ij->i", controls.basis, controls.basis)
+        return residuals / _one_minus(leverage, treatments, clustering)
+
+    residuals = residuals / np.where(of_effects > _FULL_LEVERAGE, np.inf, 1 - of_effects)
+    constant = np.broadcast_to(np.sqrt(of_constant), controls.n)
+    basis = np.column_stack([constant, treatments.T, controls.basis])
+    errors = np.empty(controls.n)
+    for rows in clustering.rows_by_size():
+        # A cluster's rows of the basis are USV', so H_gg = US²U'. Along each column of U the
+        # residual is divided by 1 − s², and elsewhere it stays. Axes: cluster g, row i, column k.
+        directions, singular_values, _ = np.linalg.svd(basis[rows], full_matrices=False)
+        of_treatments = np.einsum("agi,gik->agk", treatments[:, rows], directions)
+        divisor = _one_minus(singular_values**2, of_treatments, clustering)
+        along = np.einsum("gi,gik->gk", residuals[rows], directions)
+        correction = np.einsum("gk,gik->gi", along / divisor - along, directions)
+        errors[rows] = residuals[rows] + correction
+    return errors * np.sqrt(1 - 1 / clustering.count)
 
 
-def _remainder(leverage: np.ndarray, axes: np.ndarray, unit: str) -> np.ndarray:
+def _one_minus(leverage: np.ndarray, treatments: np.ndarray, clustering: Clustering) -> np.ndarray:
+    """1 − leverage, or infinity for an exact fit. The treatments must have no part in one."""
     if leverage.max() <= _FULL_LEVERAGE:
         return 1 - leverage
     fitted_exactly = leverage > _FULL_LEVERAGE
-    if (np.abs(axes[:, fitted_exactly]) > _NEGLIGIBLE).any():
+    if (np.abs(treatments[:, fitted_exactly]) > _NEGLIGIBLE).any():
         raise InfeasibleError(
-            f"the effect rests on a single {unit}, so its standard error cannot be estimated"
+            f"the effect rests on a single {clustering.noun}, so its standard error cannot be "
+            "estimated"
         )
     return np.where(fitted_exactly, np.inf, 1 - leverage)
 
 
-def _swept_leverage(swept: "FixedEffects", clusters: np.ndarray | None) -> np.ndarray:
-    """Exact for one factor and for a balanced panel. A cluster's own effects leave with it."""
-    remainder, weights = np.ones(len(swept.weights)), swept.weights
-    for factor in swept.factors:
-        if not is_nested(factor, clusters):
-            remainder *= 1 - weights / np.bincount(factor, weights)[factor]
-    return 1 - remainder
+def _fixed_effect_leverage(effects: "FixedEffects", clustering: Clustering) -> np.ndarray:
+    """(n,): 1 − Π(1 − the row's share of its level's weight), over the factors.
 
-
-def _rows_by_cluster_size(clusters: np.ndarray) -> Iterator[np.ndarray]:
-    """For each size, the row numbers of the clusters of that size, one cluster per line."""
-    order = np.argsort(clusters, kind="stable")
-    sizes = np.bincount(clusters)[clusters[order]]
-    for size in np.unique(sizes):
-        yield order[sizes == size].reshape(-1, size)
+    That is exact for one factor and for a balanced panel. Effects that lie within clusters do not
+    count, as they are left out together with their cluster.
+    """
+    product = np.ones(len(effects.weights))
+    for factor in effects.factors:
+        if not clustering.contains(factor):
+            product *= 1 - effects.weights / np.bincount(factor, effects.weights)[factor]
+    return 1 - product

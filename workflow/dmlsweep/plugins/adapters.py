@@ -1,4 +1,7 @@
-"""A user's function as an ordinary method, design or learner."""
+"""A user's function as an ordinary method, design or learner.
+
+Plug-ins are adapted here, at the edge, so that no estimator or sweep asks whether it was given one.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -11,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from dmlsweep.core.absorbed_dummies import with_dummies
-from dmlsweep.core.data import Data
+from dmlsweep.core.data import FEATURE_FIELDS, Data
 from dmlsweep.core.estimands import Feature
-from dmlsweep.core.estimate import DEFAULT_LEVEL, Estimate
+from dmlsweep.core.estimate import ANDERSON_RUBIN, DEFAULT_LEVEL, Estimate
+from dmlsweep.core.key import NO_SCORE
 from dmlsweep.errors import InfeasibleError, InputError
 from dmlsweep.estimators.method import Method
 from dmlsweep.learners.registry import Supplied
@@ -24,34 +28,32 @@ from dmlsweep.plugins.r import objects, process
 from dmlsweep.plugins.references import is_r, is_reference, split
 
 _MOST_WARNINGS = 10
-_FEATURES = {
-    "sample_weight": Feature.WEIGHTS,
-    "instruments": Feature.INSTRUMENTS,
-    "groups": Feature.GROUPS,
-    "arms": Feature.ARMS,
-}
 
 
 class PluginMethod(Method):
     def __init__(self, name: str, options: Mapping[str, Any], oracle: bool) -> None:
         self.name, self.options, self.oracle = name, dict(options), oracle
-        self._was_given_level = False
+        self._names_level_when_loaded = False
 
     @property
     def takes_level(self) -> bool:
         """Whether the function names `level`, and no option of the user's sets it."""
-        return "level" not in self.options and (self._was_given_level or "level" in self._named)
+        return "level" not in self.options and (
+            self._names_level_when_loaded or "level" in self._parameters
+        )
 
     @cached_property
-    def _named(self) -> list[str]:
+    def _parameters(self) -> list[str]:
         return snapshots.parameters(self.name, runtime.current(split(self.name)[0]))
 
     def check(self, data: Data) -> None:
         # A study may well try an estimator that ignores something, and scores it against the truth.
         if split(self.name)[0] in runtime.pinned:
             return
-        for field, feature in _FEATURES.items():
-            if getattr(data, field) is not None and not self._reads(field):
+        for feature in data.features:
+            field = FEATURE_FIELDS[feature]
+            # Absorbed effects can be handed over as dummies.
+            if feature != Feature.ABSORB and not self._reads(field):
                 raise InfeasibleError(
                     f"{self.name} does not support {feature}: it never reads the data's `{field}`"
                 )
@@ -64,34 +66,35 @@ class PluginMethod(Method):
     def run(self, data: Data, rng: np.random.Generator, level: float) -> list[Estimate]:
         if data.absorb is not None and not self._reads("absorb"):
             data = with_dummies(data)
-        call = self._in_r if is_r(split(self.name)[0]) else self._in_python
-        estimates, told = call(data, rng, level)
+        call = self._call_r if is_r(split(self.name)[0]) else self._call_python
+        estimates, messages = call(data, rng, level)
         if level != DEFAULT_LEVEL and not self.takes_level and "level" not in self.options:
-            own = any(each.has_own_interval and each.ratio is None for each in estimates)
-            told += [f"its own interval may not be at {level:g}: it takes no `level`"] * own
+            messages += _level_warnings(estimates, level)
         # Scores only tell estimates apart, so a single one is filed as every plug-in's is.
-        one_score = len({each.key[1:] for each in estimates}) == len(estimates)
+        one_score = len({each.key.target for each in estimates}) == len(estimates)
         return [
             replace(
                 each,
-                score="none" if one_score else each.score,
-                warnings=tuple(dict.fromkeys([*_texts(each.warnings), *told]))[:_MOST_WARNINGS],
+                score=NO_SCORE if one_score else each.score,
+                warnings=tuple(dict.fromkeys([*_texts(each.warnings), *messages]))[:_MOST_WARNINGS],
                 others=(),
             )
             for each in estimates
         ]
 
-    def _in_python(
+    def _call_python(
         self, data: Data, rng: np.random.Generator, level: float
     ) -> tuple[list[Estimate], list[str]]:
         file, name = split(self.name)
-        frozen = runtime.current(file)
-        function = modules.function(frozen, name)
-        self._was_given_level = _names_level(function)
-        given = ({"level": level} if self._was_given_level else {}) | _own(self.options)
-        with modules.calling(frozen), caught() as told:
+        snapshot = runtime.current(file)
+        function = modules.function(snapshot, name)
+        self._names_level_when_loaded = _names_level(function)
+        arguments = ({"level": level} if self._names_level_when_loaded else {}) | _copied(
+            self.options
+        )
+        with modules.calling(snapshot), caught() as messages:
             # A plug-in that centres in place must not change what the next one sees.
-            result = function(data.copy(), rng, **given)
+            result = function(data.copy(), rng, **arguments)
         returned = list(result) if isinstance(result, list | tuple) else [result]
         if not returned or not all(isinstance(each, Estimate) for each in returned):
             raise InputError(
@@ -100,16 +103,16 @@ class PluginMethod(Method):
             )
         # What `dmlsweep.estimate` returns holds the same fit's other estimates.
         estimates = [each for first in returned for each in (first, *first.others)]
-        return list(dict.fromkeys(estimates)), told
+        return list(dict.fromkeys(estimates)), messages
 
-    def _in_r(
+    def _call_r(
         self, data: Data, rng: np.random.Generator, level: float
     ) -> tuple[list[Estimate], list[str]]:
         file, name = split(self.name)
-        given = {"data": objects.from_data(data), "options": self.options, "level": level}
-        result, told = process.call(runtime.current(file), name, rng, **given)
-        with _blaming(self.name):
-            return objects.to_estimates(result), told
+        arguments = {"data": objects.from_data(data), "options": self.options, "level": level}
+        result, messages = process.call(runtime.current(file), name, rng, **arguments)
+        with _errors_naming(self.name):
+            return objects.to_estimates(result), messages
 
 
 class PluginDesign:
@@ -124,16 +127,16 @@ class PluginDesign:
 
     def replicate(self, rng: np.random.Generator, replication: int) -> Data:
         file, name = split(self.name)
-        frozen = runtime.current(file)
+        snapshot = runtime.current(file)
         if is_r(file):
-            result, told = process.call(frozen, name, rng, options=self.parameters)
-            for text in told:
+            result, messages = process.call(snapshot, name, rng, options=self.parameters)
+            for text in messages:
                 warnings.warn(f"{self.name}: {text}", stacklevel=1)
-            with _blaming(self.name):
+            with _errors_naming(self.name):
                 return objects.to_data(result)
-        function = modules.function(frozen, name)
-        with modules.calling(frozen):
-            data = function(rng, **_own(self.parameters))
+        function = modules.function(snapshot, name)
+        with modules.calling(snapshot):
+            data = function(rng, **_copied(self.parameters))
         if not isinstance(data, Data):
             raise InputError(f"{self.name} must return a dmlsweep.Data, not {type(data).__name__}")
         return data
@@ -157,15 +160,23 @@ def with_learners(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: adapted(value) for key, value in settings.items()}
 
 
-def _own(value: Any) -> Any:
+def _level_warnings(estimates: list[Estimate], level: float) -> list[str]:
+    """`fit` derives an interval from an SE, and an Anderson–Rubin set, anew at any level."""
+    if any(each.has_own_interval and ANDERSON_RUBIN not in each.ci_methods for each in estimates):
+        return [f"its own interval may not be at {level:g}: it takes no `level`"]
+    return []
+
+
+def _copied(value: Any) -> Any:
     """A copy of a study's lists and mappings, which the function may change in place."""
     if type(value) is dict:
-        return {key: _own(item) for key, item in value.items()}
-    return list(map(_own, value)) if type(value) is list else value
+        return {key: _copied(item) for key, item in value.items()}
+    return list(map(_copied, value)) if type(value) is list else value
 
 
-def _texts(given: Any) -> list[str]:
-    return [given] if isinstance(given, str) else list(map(str, given))
+def _texts(texts: Any) -> list[str]:
+    """A plug-in may give one warning, or any sequence of them."""
+    return [texts] if isinstance(texts, str) else list(map(str, texts))
 
 
 def _names_level(function: Callable[..., Any]) -> bool:
@@ -176,7 +187,7 @@ def _names_level(function: Callable[..., Any]) -> bool:
 
 
 @contextmanager
-def _blaming(reference: str) -> Iterator[None]:
+def _errors_naming(reference: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:

@@ -15,6 +15,7 @@ from dmlsweep.tables.coding.steps import Coding
 from dmlsweep.tables.columns import DECIMAL_MARK, Reader, tidy
 from dmlsweep.tables.labels import VALUE_LABELS
 
+# Past this many columns, pandas' cost for each column outweighs that of a copy.
 _WIDE = 2000
 
 
@@ -39,22 +40,64 @@ def from_frame(
     imputations: int = 20,
     decimal: Literal[".", ","] | None = None,
 ) -> Data:
-    """Code a table's columns. `source` on the result says what was done.
+    """Code a table's columns as numbers, as `dmlsweep estimate` does.
 
-    controls: all columns without another part, unless given. Text columns are categories.
-    exclude: columns that are not to be controls.
-    categorical: further controls to treat as categories, whatever they hold.
-    cluster: the column that groups dependent rows, for folds and standard errors.
-    absorb: columns whose levels are additive fixed effects, such as a panel's unit and period.
-    instruments: columns that move the treatment, and the outcome only through it.
-    weights: the column of sample weights. Rows of weight zero are dropped.
-    by: the column in each of whose levels the effect is also estimated.
-    baseline: the treatment's level against which each other one is set, as an arm.
-    treated, event: the level of a two-valued treatment or outcome that is coded 1.
-    missing: "drop" rows with a missing control, or "impute" them `imputations` times.
-        By default they are dropped, unless that would lose over 30% of the rows.
-    missing_codes: values that stand for a missing one, such as 999.
-    decimal: the decimal mark of numbers written as text, where they leave it open.
+    Parameters
+    ----------
+    frame : pandas.DataFrame
+        It is not changed. Text columns become categories, and dates become days.
+    outcome, treatment : str, default "y" and "d"
+        The columns of Y and D.
+    controls : sequence of str, optional
+        By default, all columns that have no other role.
+    exclude : sequence of str, optional
+        Columns that are not to be controls.
+    categorical : sequence of str, optional
+        Further controls to treat as categories, whatever they hold.
+    cluster : str, optional
+        The column that groups dependent rows, for folds and standard errors.
+    absorb : sequence of str, optional
+        Columns whose levels are additive fixed effects, such as a panel's unit and period.
+    instruments : sequence of str, optional
+        Columns that move the treatment, and the outcome only through it.
+    weights : str, optional
+        The column of sample weights. Rows of weight zero are dropped.
+    by : str, optional
+        The column in each of whose levels the effect is also estimated.
+    baseline : optional
+        The treatment's level against which each other one is set, as an arm.
+    treated, event : optional
+        The level of a two-valued treatment, or outcome, that is coded 1.
+    missing : {"drop", "impute"}, optional
+        What to do with rows that lack a control. By default they are dropped, unless that would
+        lose over 30% of the rows.
+    missing_codes : sequence, optional
+        Values that stand for a missing one, such as 999.
+    imputations : int, default 20
+        How many completed copies are pooled, with `missing="impute"`.
+    decimal : {".", ","}, optional
+        The decimal mark of numbers written as text, where they leave it open.
+
+    Returns
+    -------
+    Data
+        Its `source` says which rows and columns were used, and how they were coded.
+
+    Raises
+    ------
+    InputError
+        If a column is unknown or ambiguous, or the table leaves nothing to estimate.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from dmlsweep import Data
+    >>> rng = np.random.default_rng(0)
+    >>> frame = pd.DataFrame({"wage": rng.normal(size=90), "age": rng.integers(20, 60, 90)})
+    >>> frame["trained"] = rng.choice(["yes", "no"], 90)
+    >>> data = Data.from_frame(frame, outcome="wage", treatment="trained")
+    >>> data.source.controls, data.source.levels["treatment"]
+    (('age',), ('no', 'yes'))
     """
     if missing not in (None, "drop", "impute"):
         raise unknown("choice for missing values", missing, ("drop", "impute"))
@@ -62,7 +105,7 @@ def from_frame(
         check_imputations(imputations)
     if baseline is not None and treated is not None:
         raise InputError("name either the treated level or the baseline, not both")
-    frame, about = _tidied(frame)
+    frame, file_attributes = _tidied(frame)
     columns = frame.columns.tolist()
     find = Finder(columns)
     roles = Roles(
@@ -83,8 +126,12 @@ def from_frame(
     table, coded_missing = without_codes(
         frame.loc[:, used], _listed(missing_codes), {roles.cluster, roles.weights, *roles.absorb}
     )
-    value_labels = {tidy(name): each for name, each in about.get(VALUE_LABELS, {}).items()}
-    coder = Coder(Reader(frame, decimal, about.get(DECIMAL_MARK)), roles.categorical, value_labels)
+    value_labels = {
+        tidy(name): each for name, each in file_attributes.get(VALUE_LABELS, {}).items()
+    }
+    coder = Coder(
+        Reader(frame, decimal, file_attributes.get(DECIMAL_MARK)), roles.categorical, value_labels
+    )
     coding = Coding(table, roles, coder, left_out, arms=baseline is not None)
     coding.read_controls([name for name in names if name != roles.cluster], controls is not None)
     coding.drop_incomplete(missing)
@@ -96,22 +143,25 @@ def from_frame(
 
 
 def _tidied(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """With the names as people read them, and apart from that what its file said of it."""
+    """The frame with tidy column names, and the attributes that its file's reader left on it."""
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"expected a pandas DataFrame, not {type(frame).__name__}")
     check_size(*frame.shape)
     if len(frame) == 0:
         raise InputError("the table has no rows of data")
-    about = frame.attrs
+    file_attributes = frame.attrs
     if frame.shape[1] > _WIDE:
         # A copy joins the columns of one type, so that later steps take them all at once.
         frame = frame.copy()
     frame = frame.set_axis([tidy(name) for name in frame.columns.tolist()], axis="columns")
     # pandas would copy them at every step.
     frame.attrs = {}
-    return frame, about
+    return frame, file_attributes
 
 
 def _listed(values: Any) -> list[object]:
-    several = isinstance(values, Iterable) and not isinstance(values, str)
-    return list(values) if several else [] if values is None else [values]
+    if values is None:
+        return []
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return list(values)
+    return [values]

@@ -1,4 +1,8 @@
-"""Refuse data from which the effect cannot be learnt, and name the columns at fault."""
+"""Refuse data from which the effect cannot be learnt, and name the columns at fault.
+
+There are two kinds of fault: too few rows or clusters to estimate a variance, and controls or fixed
+effects that determine the treatment, so that none of its variation is left to learn from.
+"""
 
 import numpy as np
 
@@ -6,8 +10,7 @@ from dmlsweep.core.data import Data
 from dmlsweep.core.levels import is_constant_within
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import contrasts
-from dmlsweep.estimators.checks import exact_fits
-from dmlsweep.estimators.checks.step_functions import rebuilding_controls
+from dmlsweep.estimators.checks import exact_fits, step_functions
 
 MIN_CLUSTERS = 10
 MIN_ROWS_PER_LEVEL = 10
@@ -18,24 +21,24 @@ _MOST_NAMED = 12
 
 
 def check(data: Data, reads_controls: bool, flexible: bool) -> None:
-    """Before a fit. A `flexible` method can form steps and interactions of the controls.
+    """Before each fit. A `flexible` method can form steps and interactions of the controls.
 
-    Data with a known truth were made on purpose, and a sweep draws thousands. They are not searched
-    for the slips of real tables, which would cost more than many a fit.
+    Simulated data were made on purpose, and a sweep draws thousands. They are not searched for the
+    slips of real tables, which would cost more than many a fit.
     """
-    simulated = data.theta is not None or bool(data.truth)
+    # Data from a table have already passed `check_table`.
     if data.source is None:
         _refuse_few_clusters(data)
         _refuse_small_group(data)
-        _refuse_absorbed(data)
+        _refuse_determined_by_fixed_effects(data)
         if reads_controls:
-            _refuse_reproduced(data, thorough=not simulated)
-    if flexible and reads_controls and not simulated:
-        _refuse_rebuilt(data)
+            _refuse_determined_by_controls(data, thorough=not data.is_simulated)
+    if flexible and reads_controls and not data.is_simulated:
+        _refuse_step_function(data)
 
 
 def check_table(data: Data) -> None:
-    """Once, when a table is coded: what no method could overcome."""
+    """Once, when a table is coded: the faults that no method could overcome."""
     assert data.source is not None
     _refuse_few_clusters(data)
     for role, levels in data.source.levels.items():
@@ -44,15 +47,15 @@ def check_table(data: Data) -> None:
     if data.arms is not None:
         _refuse_rare_level(data, "treatment", contrasts.arm_codes(data), data.arms)
     _refuse_small_group(data)
-    _refuse_absorbed(data)
-    _refuse_reproduced(data, thorough=True)
+    _refuse_determined_by_fixed_effects(data)
+    _refuse_determined_by_controls(data, thorough=True)
 
 
 def _refuse_few_clusters(data: Data) -> None:
-    if data.clusters is not None and (count := data.clusters.max() + 1) < MIN_CLUSTERS:
+    if data.clusters is not None and data.clustering.count < MIN_CLUSTERS:
         column = f" in {data.source.cluster!r}" if data.source else ""
         raise InfeasibleError(
-            f"too few clusters{column}: there are {count}, "
+            f"too few clusters{column}: there are {data.clustering.count}, "
             f"and a clustered standard error needs {MIN_CLUSTERS}"
         )
 
@@ -60,22 +63,25 @@ def _refuse_few_clusters(data: Data) -> None:
 def _refuse_rare_level(data: Data, role: str, codes: np.ndarray, levels: tuple[str, ...]) -> None:
     """Each level of the "treatment" or the "outcome" must reach every training fold."""
     in_panel = role == "treatment" and data.absorb is not None
+    fewest_rows = _FEWEST_FOR_A_VARIANCE if in_panel else MIN_ROWS_PER_LEVEL
     for code, level in enumerate(levels):
-        rows = codes == code
-        found = [("rows", rows.sum(), _FEWEST_FOR_A_VARIANCE if in_panel else MIN_ROWS_PER_LEVEL)]
-        if data.clusters is not None:
-            found.append(("clusters", len(np.unique(data.clusters[rows])), MIN_CLUSTERS_PER_LEVEL))
-        for unit, count, needed in found:
+        members = data.clustering.at(codes == code)
+        counts = [("rows", members.n, fewest_rows)]
+        if members.is_clustered:
+            counts.append(("clusters", members.count, MIN_CLUSTERS_PER_LEVEL))
+        kind = ""
+        if role == "treatment":
+            kind = "treated " if code else "untreated "
+        for noun, count, needed in counts:
             if count < needed:
-                kind = "" if role == "outcome" else "treated " if code else "untreated "
                 raise InfeasibleError(
-                    f"too few {kind}{unit}: {_named(data, role)} is {level!r} in only {count}, "
-                    f"and each of its levels needs {needed}{_way_on(data, role, unit)}"
+                    f"too few {kind}{noun}: {_describe(data, role)} is {level!r} in only {count}, "
+                    f"and each of its levels needs {needed}{_rare_level_advice(data, role, noun)}"
                 )
 
 
-def _way_on(data: Data, role: str, unit: str) -> str:
-    if unit == "clusters":
+def _rare_level_advice(data: Data, role: str, noun: str) -> str:
+    if noun == "clusters":
         return (
             ". A clustered standard error would be too small. Without the cluster you get the "
             "estimate, with an interval that takes the rows to be independent"
@@ -89,94 +95,102 @@ def _way_on(data: Data, role: str, unit: str) -> str:
 
 def _refuse_small_group(data: Data) -> None:
     for group, rows in contrasts.group_rows(data).items():
-        if fault := _fault_among(rows, data):
+        if fault := _fault_in_group(data, rows):
             raise InfeasibleError(
                 f"{fault} in the group {group!r}, which has {rows.sum():,} rows. Merge that group "
                 "with another, or leave its rows out"
             )
 
 
-def _fault_among(rows: np.ndarray, data: Data) -> str | None:
-    treatment = _named(data, "treatment")
-    if len(np.unique(data.d[rows])) < len(data.arms or (0, 1)):
-        return f"{treatment} {'never varies' if data.arms is None else 'lacks an arm'}"
+def _fault_in_group(data: Data, rows: np.ndarray) -> str | None:
+    treatment = _describe(data, "treatment")
+    level_count = len(np.unique(data.d[rows]))
+    if data.arms is None and level_count < 2:
+        return f"{treatment} never varies"
+    if data.arms is not None and level_count < len(data.arms):
+        return f"{treatment} lacks an arm"
     if data.instruments is not None and not np.ptp(data.instruments[rows], axis=0).all():
-        return f"{_named(data, 'instrument')} has a level or a value that never varies"
-    if contrasts.level_sizes(data, rows).min() < _FEWEST_FOR_A_VARIANCE:
-        unit = "row" if data.clusters is None else "cluster"
-        return f"the effect of {treatment} rests on a single {unit}"
+        return f"{_describe(data, 'instrument')} has a level or a value that never varies"
+    if contrasts.arm_sizes(data, rows).min() < _FEWEST_FOR_A_VARIANCE:
+        return f"the effect of {treatment} rests on a single {data.clustering.noun}"
     return None
 
 
-def _targets(data: Data) -> list[tuple[str, np.ndarray]]:
-    """Each line of which the controls must leave something, after its role."""
-    instruments = () if data.instruments is None else data.instruments.T
-    return [
-        *(("treatment", line) for line in contrasts.treatments(data)),
-        *(("instrument", line) for line in instruments),
-        ("outcome", data.y),
-    ]
+def _columns_that_must_vary(data: Data) -> list[tuple[str, np.ndarray]]:
+    """Each column that needs a residual after controlling, with its role."""
+    columns = [("treatment", column) for column in contrasts.treatments(data)]
+    if data.instruments is not None:
+        columns += [("instrument", column) for column in data.instruments.T]
+    return [*columns, ("outcome", data.y)]
 
 
-def _refuse_absorbed(data: Data) -> None:
+def _refuse_determined_by_fixed_effects(data: Data) -> None:
     if data.absorb is None:
         return
-    given = data.source.absorbed if data.source else ()
-    names = given or [f"absorb[:, {k}]" for k in range(data.absorb.shape[1])]
-    for role, line in _targets(data):
+    names = [data.absorbed_name(factor) for factor in range(data.absorb.shape[1])]
+    for role, column in _columns_that_must_vary(data):
         for name, codes in zip(names, data.absorb.T, strict=True):
-            if is_constant_within(line, codes):
+            if is_constant_within(column, codes):
                 raise InfeasibleError(
-                    f"the absorbed effects reproduce {_named(data, role)}, which never varies "
+                    f"the absorbed effects reproduce {_describe(data, role)}, which never varies "
                     f"within a level of {name!r}. Do not absorb that column; if whole levels were "
                     "treated alike, make it the cluster"
                 )
     # Simulated data are left to the methods, which refuse too but cannot name the columns.
-    if data.theta is None and not data.truth and (found := exact_fits.beside_absorbed(data)):
-        controls = list(map(data.control_name, found[0]))
+    if data.is_simulated:
+        return
+    columns = exact_fits.columns_determining_with_fixed_effects(data)
+    if columns is not None:
+        subject = "the absorbed effects and the controls" if columns else "the absorbed effects"
         raise InfeasibleError(
-            f"the absorbed effects{' and the controls' * bool(controls)} reproduce "
-            f"{_named(data, 'treatment')}, which leaves nothing to estimate: it follows from "
-            f"{_listed([*controls, *names])}. Leave out one of these"
+            f"{subject} reproduce {_describe(data, 'treatment')}, which leaves nothing to "
+            f"estimate: it follows from {_listed([*map(data.control_name, columns), *names])}. "
+            "Leave out one of these"
         )
 
 
-def _refuse_reproduced(data: Data, thorough: bool) -> None:
+def _refuse_determined_by_controls(data: Data, thorough: bool) -> None:
     """Controls that give the treatment, an instrument or the outcome exactly."""
-    roles, lines = zip(*_targets(data), strict=True)
-    search = exact_fits.culprits if thorough else exact_fits.copies
-    for role, culprits in zip(roles, search(data, np.array(lines)), strict=True):
-        if culprits:
-            by_category = role != "outcome" and culprits[0] in _categories(data)
-            way_on = "; if whole levels were treated alike, make it the cluster" * by_category
-            raise InfeasibleError(
-                f"the controls reproduce {_named(data, role)}, which leaves nothing to estimate: "
-                f"it follows from {_listed(culprits)}. Leave out such controls{way_on}"
-            )
+    roles, columns = zip(*_columns_that_must_vary(data), strict=True)
+    search = exact_fits.determining_controls if thorough else exact_fits.rescaled_copies
+    for role, names in zip(roles, search(data, np.array(columns)), strict=True):
+        if not names:
+            continue
+        advice = "Leave out such controls"
+        if role != "outcome" and names[0] in _categorical_controls(data):
+            advice += "; if whole levels were treated alike, make it the cluster"
+        raise InfeasibleError(
+            f"the controls reproduce {_describe(data, role)}, which leaves nothing to estimate: "
+            f"it follows from {_listed(names)}. {advice}"
+        )
 
 
-def _refuse_rebuilt(data: Data) -> None:
-    if not (names := rebuilding_controls(data)):
+def _refuse_step_function(data: Data) -> None:
+    names = step_functions.determining_controls(data)
+    if not names:
         return
-    way_on = (
-        "If it only numbers the rows, exclude it; if whole levels of it were treated alike, make "
-        "it the cluster"
-        if len(names) == 1
-        else "If they are groups and periods, as in difference in differences, make their effects "
-        f"additive with --absorb {','.join(names)} (absorb= in Python). Otherwise exclude one"
-    )
+    if len(names) == 1:
+        advice = (
+            "If it only numbers the rows, exclude it; if whole levels of it were treated alike, "
+            "make it the cluster"
+        )
+    else:
+        advice = (
+            "If they are groups and periods, as in difference in differences, make their effects "
+            f"additive with --absorb {','.join(names)} (absorb= in Python). Otherwise exclude one"
+        )
     raise InfeasibleError(
-        f"the controls reproduce {_named(data, 'treatment')}, which leaves this method nothing to "
-        f"estimate: it follows from {' and '.join(map(repr, names))}. {way_on}"
+        f"the controls reproduce {_describe(data, 'treatment')}, which leaves this method nothing "
+        f"to estimate: it follows from {' and '.join(map(repr, names))}. {advice}"
     )
 
 
-def _categories(data: Data) -> list[str]:
-    widths = zip(data.source.controls, data.source.widths, strict=True) if data.source else ()
-    return [name for name, width in widths if width > 1]
+def _categorical_controls(data: Data) -> list[str]:
+    return [name for name, columns in data.control_columns() if columns.stop - columns.start > 1]
 
 
-def _named(data: Data, role: str) -> str:
+def _describe(data: Data, role: str) -> str:
+    """Such as "the treatment 'trained'"."""
     if data.source is None:
         return f"the {role}"
     names = data.source.instruments if role == "instrument" else [getattr(data.source, role)]
@@ -184,4 +198,5 @@ def _named(data: Data, role: str) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:_MOST_NAMED])) + " and more" * (len(names) > _MOST_NAMED)
+    listed = ", ".join(map(repr, names[:_MOST_NAMED]))
+    return f"{listed} and more" if len(names) > _MOST_NAMED else listed

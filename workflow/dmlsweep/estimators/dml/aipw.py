@@ -1,31 +1,42 @@
-"""Effects that vary, averaged by augmented inverse-probability weighting (AIPW)."""
+"""Average effects by augmented inverse-probability weighting (Robins, Rotnitzky and Zhao, 1994).
 
-from collections.abc import Callable, Mapping
+Let μ̂ₐ(X) predict the outcome in arm a, and êₐ(X) be that arm's propensity. With each row's share sᵢ
+of the target population, and its residual rᵢ = Yᵢ − μ̂(Xᵢ) in its own arm,
+
+    τ̂ = Σ sᵢ (μ̂₁ − μ̂₀) + Σ wᵢrᵢ.
+
+For the ATE, wᵢ is 1 / (n ê₁) in the treated arm and −1 / (n ê₀) in the untreated. For the ATT it is
+1 / n₁ and −ê₁ / (n₁ê₀). τ̂ is consistent if either μ̂ or ê is. Its influence values are
+wᵢrᵢ + sᵢ (μ̂₁ − μ̂₀ − τ̂).
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from dmlsweep.core.data import Data
-from dmlsweep.core.key import Key
+from dmlsweep.core.estimands import Estimand
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import contrasts
 from dmlsweep.estimators.checks import overlap
 from dmlsweep.estimators.dml.folds import Folds
 from dmlsweep.estimators.dml.learner_controls import LearnerControls
-from dmlsweep.estimators.dml.nuisance import Nuisance, NuisanceFit
-from dmlsweep.estimators.options import AVERAGES, CrossFitOptions
+from dmlsweep.estimators.dml.nuisance import Nuisance, NuisanceFits
+from dmlsweep.estimators.options import AIPW_SCORE, CrossFitOptions
 from dmlsweep.inference import moments
-from dmlsweep.inference.variance import Effect, covariance
+from dmlsweep.inference.effect import Effect
+from dmlsweep.inference.variance import covariance
 from dmlsweep.learners.target import Target
 
-# Keeps a ratio of chances finite until it is capped.
-_LEAST_CHANCE = 1e-12
-# On large tables, the most times an even share that a row may weigh. Forests vote exactly 0 or 1,
-# and with equal arms this is the usual bound of 0.01 on a chance.
-_MOST_TIMES = 50
+# Keeps an inverse propensity finite until it is capped.
+_LEAST_PROPENSITY = 1e-12
+# No row weighs more than this many times an even share. Forests vote exactly 0 or 1, and with equal
+# arms this is the usual bound of 0.01 on a propensity.
+_LARGEST_RELATIVE_WEIGHT = 50
 
-Fits = Mapping[Any, NuisanceFit]
+Fits = NuisanceFits
 
 
 class OutcomeErrors(NamedTuple):
@@ -33,213 +44,227 @@ class OutcomeErrors(NamedTuple):
 
     linear_weights: np.ndarray
     residuals: np.ndarray
-    # The variance from doubt about the form of the outcome's mean.
+    # The variance that comes from not knowing the form of the outcome's mean.
     between_models: float = 0.0
 
 
 class OutcomeFit(Protocol):
-    """A column, and its predictions with a line for each arm."""
+    """μ̂ for one column."""
 
     @property
-    def y(self) -> np.ndarray: ...
+    def y(self) -> np.ndarray:
+        """(n,)."""
 
     @property
-    def means(self) -> np.ndarray: ...
+    def means(self) -> np.ndarray:
+        """(arms, n): its predicted value in each arm."""
 
-    def errors_of(
-        self, place: int, population: np.ndarray, linear_weights: np.ndarray
-    ) -> OutcomeErrors:
-        """Of arm `place`'s effect on the `population`, with `linear_weights` on the residuals."""
-
-
-class _OutOfFold(NamedTuple):
-    y: np.ndarray
-    means: np.ndarray
-    arm: np.ndarray
-
-    def errors_of(
-        self, place: int, population: np.ndarray, linear_weights: np.ndarray
-    ) -> OutcomeErrors:
-        return OutcomeErrors(linear_weights, self.y - self.means[self.arm, np.arange(len(self.y))])
+    def errors_of(self, arm: int, shares: np.ndarray, weights: np.ndarray, /) -> OutcomeErrors:
+        """For this arm's τ̂ with these s and w. A fit on all rows adds its own weights to w."""
 
 
 @dataclass(frozen=True, eq=False)
 class Averaging:
-    """One split's averages over the rows, given each row's arm and its chance of each arm."""
+    """τ̂ for any contrast and outcome, given one split's propensities."""
 
     data: Data
-    view: LearnerControls
+    controls: LearnerControls
     options: CrossFitOptions
     folds: Folds
+    # (n,): each row's arm.
     arm: np.ndarray
-    chances: np.ndarray
-    # Unless `weight_cap` is given, a row's share of its arm's weight is at most rows^−power.
+    # (arms, n).
+    propensities: np.ndarray
+    # Unless `weight_cap` is set, a row carries at most m^−power of the weight of an arm of m rows.
     # A half is the rule of Ionides (2008).
     cap_power: float = 0.5
 
-    def effect(self, key: Key, place: int, rows: np.ndarray, outcome: OutcomeFit) -> Effect:
-        """Arm `place` against the baseline among `rows`."""
-        data, among_treated = self.data, key.estimand in ("att", "sample-att")
-        arms = self.arm == 0, self.arm == place
-        if not all((arm & rows).any() for arm in arms):
-            raise InfeasibleError(f"group {key.group!r} has no rows in one of the arms")
-        target = arms[1] if among_treated else np.ones(data.n, bool)
-        weights = rows * (1.0 if data.sample_weight is None else data.sample_weight)
-        ratios = [self._ratios(k, place if among_treated else None, target) for k in (0, place)]
+    def effect(self, contrast: contrasts.Contrast, outcome: OutcomeFit) -> Effect:
+        data, options, estimand = self.data, self.options, contrast.key.record
+        if not all((contrast.rows & (self.arm == arm)).any() for arm in (0, contrast.arm)):
+            raise InfeasibleError(f"group {contrast.key.group!r} has no rows in one of the arms")
+        target = self.arm == contrast.arm if estimand.of_treated else np.ones(data.n, bool)
+        row_weights = contrast.rows * data.row_weights
+
+        # Each row's weight over the target's total, within its fold if the folds are averaged.
+        jackknife = options.variance == "jackknife"
+        fold_weights = np.ones(data.n) if jackknife else self.folds.cluster_weights(data.clustering)
+        folds = self.folds.labels if options.pooling == "average" else None
+        (scale,) = moments.linear_weights((row_weights * fold_weights)[None], target[None], folds)
+        shares = scale * target
+        untreated = self._inverse_propensities(0, contrast, target)
+        treated = self._inverse_propensities(contrast.arm, contrast, target)
+        weights = scale * (treated - untreated)
+
         residuals = outcome.y - outcome.means[self.arm, np.arange(data.n)]
-        gains = outcome.means[place] - outcome.means[0]
+        row_effects = outcome.means[contrast.arm] - outcome.means[0]
+        estimate = shares @ row_effects + weights @ residuals
 
-        jackknife = self.options.variance == "jackknife"
-        fold_weights = self.folds.cluster_weights(None if jackknife else data.clusters)
-        blocks = self.folds.labels if self.options.pooling == "average" else None
-        (shares,) = moments.linear_weights((weights * fold_weights)[None], target[None], blocks)
-        population, linear_weights = shares * target, shares * (ratios[1] - ratios[0])
-        estimate = population @ gains + linear_weights @ residuals
-        errors = outcome.errors_of(place, population, linear_weights)
+        errors = outcome.errors_of(contrast.arm, shares, weights)
         influence = errors.linear_weights * errors.residuals
-        # The rows at hand are what they are, so only their outcomes' noise counts.
-        if key.estimand != "sample-att":
-            influence += population * (gains - estimate)
-        influence, left_out = influence / np.sqrt(fold_weights), None
-        if data.clusters is not None:
-            own = np.bincount(data.clusters, population)[data.clusters]
-            left_out = influence / np.maximum(1 - own, 1e-9)
-            if jackknife:
-                influence, left_out = left_out * np.sqrt(1 - 1 / (data.clusters.max() + 1)), None
+        # For the rows at hand, only their outcomes' noise counts.
+        if not estimand.in_sample:
+            influence += shares * (row_effects - estimate)
+        # The variance is to hold each fold weight once, not its square.
+        influence = influence / np.sqrt(fold_weights)
+        influence, for_tests = self._with_cluster_jackknife(influence, shares)
 
-        details = overlap.describe(
-            key.estimand,
-            weights * target / (weights @ target),
-            [
-                overlap.Arm(self.arm == k, self.chances[k], weights, errors.linear_weights)
-                for k in (0, place)
-            ],
-            self.view.for_treatment,
-            data.clusters,
+        details = self._overlap(contrast, row_weights, target, errors.linear_weights)
+        details["propensities"] = self.propensities[contrast.arm]
+        effect = Effect(
+            contrast.key,
+            estimate,
+            influence,
+            errors.linear_weights,
+            details,
+            jackknife_influence=for_tests,
         )
-        details["propensities"] = self.chances[place]
-        effect = Effect(key, estimate, influence, errors.linear_weights, details, left_out=left_out)
-        # As a factor, it carries over to ratios and to the tests between groups.
-        variance = covariance([effect], data.clusters).item()
-        return effect.scaled_error(np.sqrt(1 + errors.between_models / (variance or np.inf)))
+        variance = covariance([effect], data.clustering).item()
+        return effect.with_se_times(np.sqrt(1 + errors.between_models / (variance or np.inf)))
 
-    def _ratios(self, arm: int, standing_for: int | None, target: np.ndarray) -> np.ndarray:
-        """How many of the target's rows each of the arm's stands for."""
+    def _inverse_propensities(
+        self, arm: int, contrast: contrasts.Contrast, target: np.ndarray
+    ) -> np.ndarray:
+        """(n,): how many of the target's rows each row of this arm stands for, capped."""
         in_arm = self.arm == arm
-        if standing_for == arm:
+        of_treated = contrast.key.record.of_treated
+        if of_treated and arm == contrast.arm:
             return in_arm.astype(float)
-        wanted = 1 if standing_for is None else self.chances[standing_for]
-        ratios = in_arm * wanted / np.maximum(self.chances[arm], _LEAST_CHANCE)
-        if self.options.weight_cap is not None:
-            return np.minimum(ratios, target.sum() * self.options.weight_cap)
-        count = min(in_arm.sum(), target.sum())
-        return np.minimum(ratios, target.sum() * min(count**-self.cap_power, _MOST_TIMES / count))
+        of_target = self.propensities[contrast.arm] if of_treated else 1
+        ratios = in_arm * of_target / np.maximum(self.propensities[arm], _LEAST_PROPENSITY)
+        largest_share = self.options.weight_cap
+        if largest_share is None:
+            count = min(in_arm.sum(), target.sum())
+            largest_share = min(count**-self.cap_power, _LARGEST_RELATIVE_WEIGHT / count)
+        return np.minimum(ratios, target.sum() * largest_share)
+
+    def _with_cluster_jackknife(
+        self, influence: np.ndarray, shares: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The influence values for the SE and, if they differ, those for intervals.
+
+        Leaving out a cluster that holds a share h of the target moves a mean by Σψ / (1 − h).
+        """
+        clustering = self.data.clustering
+        if not clustering.is_clustered:
+            return influence, None
+        left_out = influence / np.maximum(1 - clustering.sums(shares)[clustering.codes], 1e-9)
+        if self.options.variance == "jackknife":
+            return left_out * np.sqrt(1 - 1 / clustering.count), None
+        return influence, left_out
+
+    def _overlap(
+        self,
+        contrast: contrasts.Contrast,
+        row_weights: np.ndarray,
+        target: np.ndarray,
+        linear_weights: np.ndarray,
+    ) -> dict[str, Any]:
+        untreated, treated = (
+            overlap.Arm(self.arm == arm, self.propensities[arm], row_weights, linear_weights)
+            for arm in (0, contrast.arm)
+        )
+        return overlap.assess(
+            contrast.key.record,
+            row_weights * target / (row_weights @ target),
+            untreated,
+            treated,
+            self.controls.for_treatment,
+            self.data.clustering,
+        )
 
 
-def propensities_of_all_arms(chances: np.ndarray) -> np.ndarray:
-    """Chances that sum to one, from those of each arm, or of the second of two."""
-    if len(chances) == 1:
-        return np.vstack([1 - chances, chances])
-    return chances / np.maximum(chances.sum(axis=0), _LEAST_CHANCE)
+def propensities_of_all_arms(predicted: np.ndarray) -> np.ndarray:
+    """(arms, n) that sum to one, from a prediction for each arm, or for the second of two."""
+    if len(predicted) == 1:
+        return np.vstack([1 - predicted, predicted])
+    return predicted / np.maximum(predicted.sum(axis=0), _LEAST_PROPENSITY)
 
 
-class ByArm(Protocol):
-    """Predicts the arms, and some columns within each arm."""
+class ArmModels(Protocol):
+    """Where ê and μ̂ come from: the method's learners, or the spline search of dsl-plus."""
 
     @property
     def nuisances(self) -> Mapping[Any, Nuisance]: ...
 
-    def fitted(self, fits: Fits, folds: Folds) -> tuple[Averaging, dict[str, OutcomeFit]]: ...
+    def fitted(self, fits: NuisanceFits, folds: Folds) -> tuple[Averaging, dict[str, OutcomeFit]]:
+        """ê, ready for averaging, and μ̂ for each column by its role."""
 
 
-# Takes each row's arm, the role of the arms, and the columns by their roles.
-Predictor = Callable[
-    [Data, LearnerControls, CrossFitOptions, np.ndarray, str, Mapping[str, np.ndarray]], ByArm
+# Makes them from the data, controls and options, each row's arm, the role of the arms ("treatment"
+# or "instrument"), and the columns to predict within each arm, by their roles.
+ArmFitter = Callable[
+    [Data, LearnerControls, CrossFitOptions, np.ndarray, str, Mapping[str, np.ndarray]], ArmModels
 ]
 
 
+class _OutOfFoldFit(NamedTuple):
+    y: np.ndarray
+    means: np.ndarray
+    arm: np.ndarray
+
+    def errors_of(self, arm: int, shares: np.ndarray, weights: np.ndarray, /) -> OutcomeErrors:
+        return OutcomeErrors(weights, self.y - self.means[self.arm, np.arange(len(self.y))])
+
+
 class LearnedArms:
-    """By the method's learners, out of fold."""
+    """ê and μ̂ from the method's learners, out of fold, with a separate μ̂ in each arm."""
 
     def __init__(
         self,
         data: Data,
-        view: LearnerControls,
+        controls: LearnerControls,
         options: CrossFitOptions,
         arm: np.ndarray,
-        role: str,
+        arm_role: str,
         columns: Mapping[str, np.ndarray],
     ) -> None:
-        self.data, self.view, self.options, self.arm = data, view, options, arm
-        self.columns, self.arms = columns, range(arm.max() + 1)
-        # Of two arms, one's chance gives the other's.
-        self.events = self.arms[len(self.arms) == 2 :]
+        self.data, self.controls, self.options = data, controls, options
+        self.arm = arm
+        self.columns = columns
+        self.arms = range(arm.max() + 1)
+        # Of two arms, one's propensity gives the other's.
+        self.predicted_arms = self.arms[1:] if len(self.arms) == 2 else self.arms
         self.nuisances: dict[Any, Nuisance] = {}
-        for k in self.events:
-            target, library = Target.standardised((arm == k).astype(float)), options.libraries[1]
-            self.nuisances["chance", k] = Nuisance(role, target, view.for_treatment, library)
-        for name, column in columns.items():
-            controls = view.for_outcome if name == "outcome" else view.for_treatment
-            target, library = Target.standardised(column), options.libraries[name != "outcome"]
+        for k in self.predicted_arms:
+            in_arm = Target.standardised((arm == k).astype(float))
+            self.nuisances["propensity", k] = Nuisance(
+                arm_role, in_arm, controls.for_role(arm_role), options.library(arm_role)
+            )
+        for role, column in columns.items():
+            target = Target.standardised(column)
             for k in self.arms:
-                self.nuisances[name, k] = Nuisance(name, target, controls, library, arm == k)
+                self.nuisances[role, k] = Nuisance(
+                    role, target, controls.for_role(role), options.library(role), rows=arm == k
+                )
 
-    def fitted(self, fits: Fits, folds: Folds) -> tuple[Averaging, dict[str, OutcomeFit]]:
-        chances = propensities_of_all_arms(
-            np.clip([fits["chance", k].predictions for k in self.events], 0, 1)
-        )
-        return Averaging(self.data, self.view, self.options, folds, self.arm, chances), {
-            name: _OutOfFold(y, np.array([fits[name, k].predictions for k in self.arms]), self.arm)
-            for name, y in self.columns.items()
-        }
+    def fitted(self, fits: NuisanceFits, folds: Folds) -> tuple[Averaging, dict[str, OutcomeFit]]:
+        predicted = np.clip([fits["propensity", k].predictions for k in self.predicted_arms], 0, 1)
+        propensities = propensities_of_all_arms(predicted)
+        averaging = Averaging(self.data, self.controls, self.options, folds, self.arm, propensities)
+        outcomes: dict[str, OutcomeFit] = {}
+        for role, column in self.columns.items():
+            means = np.array([fits[role, k].predictions for k in self.arms])
+            outcomes[role] = _OutOfFoldFit(column, means, self.arm)
+        return averaging, outcomes
 
 
 class AipwModel:
-    """`ate`, `att` and `sample-att`: of each arm, against the baseline."""
+    """The averages of each arm against the baseline, overall and in each group."""
 
     def __init__(
         self,
         data: Data,
-        view: LearnerControls,
+        controls: LearnerControls,
         options: CrossFitOptions,
-        predictor: Predictor = LearnedArms,
+        estimands: Sequence[Estimand],
+        arm_fitter: ArmFitter,
     ) -> None:
-        arm, columns = contrasts.arm_codes(data), {"outcome": data.y}
-        self.data, self.by_arm = data, predictor(data, view, options, arm, "treatment", columns)
-        self.estimands = [name for name in options.estimands if name in AVERAGES]
-        self.nuisances = self.by_arm.nuisances
+        arm = contrasts.arm_codes(data)
+        self.arm_models = arm_fitter(data, controls, options, arm, "treatment", {"outcome": data.y})
+        self.nuisances = self.arm_models.nuisances
+        self.contrasts = list(contrasts.all_contrasts(data, estimands, AIPW_SCORE))
 
-    def effects(self, fits: Fits, folds: Folds) -> list[Effect]:
-        averaging, outcomes = self.by_arm.fitted(fits, folds)
-        return [
-            averaging.effect(Key("aipw", estimand, arm, group), place, rows, outcomes["outcome"])
-            for estimand in self.estimands
-            for group, rows in contrasts.populations(self.data).items()
-            for place, arm in enumerate(contrasts.arm_names(self.data), 1)
-        ]
-
-
-class LateModel:
-    """`late`: a binary instrument's average effect on Y, over its average effect on D."""
-
-    def __init__(
-        self,
-        data: Data,
-        view: LearnerControls,
-        options: CrossFitOptions,
-        predictor: Predictor = LearnedArms,
-    ) -> None:
-        arm = contrasts.arm_codes(contrasts.as_assigned(data))
-        columns = {"outcome": data.y, "treatment": contrasts.arm_codes(data).astype(float)}
-        self.data, self.by_arm = data, predictor(data, view, options, arm, "instrument", columns)
-        self.nuisances = self.by_arm.nuisances
-
-    def effects(self, fits: Fits, folds: Folds) -> list[Effect]:
-        (averaging, outcomes), effects = self.by_arm.fitted(fits, folds), []
-        for group, rows in contrasts.populations(self.data).items():
-            key = Key("aipw", "late", None, group)
-            on_outcome, on_treatment = (
-                averaging.effect(key, 1, rows, o) for o in outcomes.values()
-            )
-            effects.append(on_outcome.over(on_treatment))
-        return effects
+    def effects(self, fits: NuisanceFits, folds: Folds) -> list[Effect]:
+        averaging, outcomes = self.arm_models.fitted(fits, folds)
+        return [averaging.effect(contrast, outcomes["outcome"]) for contrast in self.contrasts]

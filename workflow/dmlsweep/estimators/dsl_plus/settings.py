@@ -1,5 +1,5 @@
-"""The search for confounding terms. Importing this loads no numerical library."""
+"""What planning must know of dsl-plus. Importing this loads no numerical library."""
 
-# The default learners of dsl-plus, for what the terms leave: one for many weak columns, and one
-# for shapes. Further ones end with no weight.
+# The default learners, for what the terms miss: one for many weak columns, and one for shapes.
+# Further ones end with no weight.
 LIBRARY = ["lasso", "boosting"]

@@ -1,227 +1,211 @@
-"""Average effects by regression adjustment: least squares in each arm predicts the others' rows.
+"""Average effects by regression adjustment.
 
-With absorbed effects, fitted on the untreated rows alone, this is the imputation estimator of
-Borusyak, Jaravel and Spiess (2024).
+Least squares within each arm predicts that arm's outcome, μ̂₀ or μ̂₁, for every row. With each row's
+share sᵢ of the target population,
+
+    ATE = Σ sᵢ (μ̂₁ᵢ − μ̂₀ᵢ),    ATT = Σ sᵢ (Yᵢ − μ̂₀ᵢ).
+
+With absorbed effects, the ATT is the imputation estimator of Borusyak, Jaravel and Spiess (2024).
+
+Each Σ sᵢ μ̂ᵢ is a weighted sum Σ wᵢYᵢ of its arm's outcomes. So the influence values are ±wᵢ times
+the leave-out errors, plus sᵢ (τ̂ᵢ − τ̂) for the sampling of rows whose effects τᵢ differ.
 """
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dmlsweep.core.data import Data
-from dmlsweep.core.fixed_effects import FixedEffects
-from dmlsweep.core.key import Key
+from dmlsweep.core.estimands import Estimand
+from dmlsweep.core.key import NO_SCORE, Key
 from dmlsweep.core.levels import codes_of, crossed
-from dmlsweep.core.linear_algebra import COLLINEAR, orthonormal
-from dmlsweep.core.span import Span
+from dmlsweep.core.linear_algebra import orthonormal
 from dmlsweep.core.standardise import unit_columns
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import contrasts
-from dmlsweep.inference.jackknife import leave_out_errors
-from dmlsweep.inference.variance import Effect
-
-# In SDs of a control. A mean that an arm's weights miss by more lies outside what its rows span.
-_UNBALANCED = 1e-4
+from dmlsweep.estimators.linear.arm_regression import ArmRegression
+from dmlsweep.inference.effect import Effect
 
 
-class _ArmFit:
-    """Least squares on one arm's rows, and its predictions for all rows."""
-
-    def __init__(self, data: Data, x: np.ndarray, rows: np.ndarray, absorb: np.ndarray) -> None:
-        weights = np.ones(data.n) if data.sample_weight is None else data.sample_weight
-        self.rows, self.weights = rows, rows * weights / weights[rows].mean()
-        self.effects = FixedEffects(absorb, self.weights)
-        self.clusters = None if data.clusters is None else codes_of(data.clusters[rows])
-        self.rest = x.T - self.effects.fitted(x.T) if x.size else x.T
-        own = self.rest[:, rows] * np.sqrt(self.weights[rows])
-        values, vectors = np.linalg.eigh(own @ own.T)
-        kept = values > (10 * COLLINEAR) ** 2
-        # Lines that are orthonormal on the arm's rows, continued to all others.
-        self.terms = (vectors[:, kept] / np.sqrt(values[kept])).T @ self.rest
-        if rows.sum() <= self.effects.rank + len(self.terms):
-            raise InfeasibleError(
-                f"least squares on {x.shape[1]:,} controls and an arm's {rows.sum():,} rows has "
-                "no residual degrees of freedom"
-            )
-        codes = np.column_stack([codes_of(factor[rows]) for factor in absorb.T])
-        swept = None if data.absorb is None else FixedEffects(codes, self.weights[rows])
-        basis = (self.terms[:, rows] * np.sqrt(self.weights[rows])).T
-        self.span = Span(basis, self.weights[rows], swept)
-
-    def predicted(self, y: np.ndarray) -> np.ndarray:
-        return self.effects.fitted(y) + (self.terms @ (self.weights * y)) @ self.terms
-
-    def errors(self, y: np.ndarray) -> np.ndarray:
-        """Those of the jackknife, on the arm's rows, and zero elsewhere."""
-        errors, rows = np.zeros(len(y)), self.rows
-        scaled = (y - self.predicted(y))[rows] * self.span.root
-        no_axes = np.empty((0, len(scaled)))
-        errors[rows] = leave_out_errors(self.span, no_axes, scaled, self.clusters) / self.span.root
-        return errors
-
-    def linear_weights(self, shares: np.ndarray) -> np.ndarray | None:
-        """The weights on the arm's outcomes that give Σ shares · prediction, if any do."""
-        of_effects = (
-            None
-            if self.effects.unfitted()[shares > 0].any()
-            else self.effects.linear_weights(shares)
-        )
-        if of_effects is None:
-            return None
-        found = of_effects + self.weights * ((self.terms @ shares) @ self.terms)
-        missed = np.abs(self.rest @ (found - shares)).max(initial=0) * np.sqrt(len(shares))
-        return None if missed > _UNBALANCED else found
-
-
-def adjusted_effects(data: Data, estimands: Sequence[str], score: str = "none") -> list[Effect]:
+def adjusted_effects(
+    data: Data, estimands: Sequence[Estimand], score: str = NO_SCORE
+) -> list[Effect]:
     """The averages, adjusted for all of `data.x` and for the absorbed effects."""
-    if "late" not in estimands:
+    if not any(each.of_compliers for each in estimands):
         return _Adjustment(data).effects(data.y, estimands, score)
-    assigned = _Adjustment(contrasts.as_assigned(data))
-    treated = contrasts.arm_codes(data).astype(float)
-    parts = (assigned.effects(column, ["late"], score) for column in (data.y, treated))
-    return list(map(Effect.over, *parts))
+    by_assignment = _Adjustment(contrasts.as_assigned(data))
+    on_outcome = by_assignment.effects(data.y, estimands, score)
+    on_treatment = by_assignment.effects(contrasts.arm_codes(data).astype(float), estimands, score)
+    return list(map(Effect.divided_by, on_outcome, on_treatment))
 
 
 def untreated_residuals(data: Data) -> np.ndarray:
-    """Of least squares on the untreated rows, and zero at the others."""
-    fit = _Adjustment(data).fit(0)
-    return fit.rows * (data.y - fit.predicted(data.y))
+    """(n,): those of least squares on the untreated rows, and zero at the others."""
+    regression = _Adjustment(data).regression(0)
+    return regression.rows * (data.y - regression.predicted(data.y))
 
 
 class _Adjustment:
     def __init__(self, data: Data) -> None:
-        self.data, self.arm = data, contrasts.arm_codes(data)
+        self.data = data
+        self.arm = contrasts.arm_codes(data)
         self.x = unit_columns(np.hstack([data.x, contrasts.group_dummies(data)]))[0]
-        self.absorb = np.zeros((data.n, 1), int) if data.absorb is None else data.absorb
-        self._fits: dict[int, _ArmFit] = {}
+        self._regressions: dict[int, ArmRegression] = {}
 
-    def fit(self, arm: int) -> _ArmFit:
-        if arm not in self._fits:
-            self._fits[arm] = _ArmFit(self.data, self.x, self.arm == arm, self.absorb)
-        return self._fits[arm]
+    def regression(self, arm: int) -> ArmRegression:
+        """Fitted on first use: an ATT needs none of the treated rows, which may be too few."""
+        if arm not in self._regressions:
+            self._regressions[arm] = ArmRegression(self.data, self.x, self.arm == arm)
+        return self._regressions[arm]
 
-    def effects(self, y: np.ndarray, estimands: Sequence[str], score: str) -> list[Effect]:
-        return [
-            self._effect(Key(score, estimand, arm, group), place, rows, y)
-            for estimand in estimands
-            for group, rows in contrasts.populations(self.data).items()
-            for place, arm in enumerate(contrasts.arm_names(self.data), 1)
-        ]
+    def effects(self, y: np.ndarray, estimands: Sequence[Estimand], score: str) -> list[Effect]:
+        wanted = contrasts.all_contrasts(self.data, estimands, score)
+        return [self._effect(contrast, y) for contrast in wanted]
 
-    def _effect(self, key: Key, place: int, rows: np.ndarray, y: np.ndarray) -> Effect:
-        data, treated = self.data, self.arm == place
-        among_treated = key.estimand in ("att", "sample-att")
-        shares = rows * (treated if among_treated else 1.0)
-        shares = shares * (1.0 if data.sample_weight is None else data.sample_weight)
-        if not (treated & rows).any():
+    def _effect(self, contrast: contrasts.Contrast, y: np.ndarray) -> Effect:
+        data, key, estimand = self.data, contrast.key, contrast.key.record
+        treated = self.arm == contrast.arm
+        if not (treated & contrast.rows).any():
             raise InfeasibleError(f"group {key.group!r} has no rows in one of the arms")
+        target = contrast.rows & treated if estimand.of_treated else contrast.rows
+        shares = target * data.row_weights
         shares /= shares.sum()
-        untreated = self.fit(0)
-        linear_weights = [untreated.linear_weights(shares)]
-        linear_weights.append(shares if among_treated else self.fit(place).linear_weights(shares))
-        if linear_weights[0] is None or linear_weights[1] is None:
+
+        baseline = self.regression(0)
+        weights_0 = baseline.linear_weights(shares)
+        weights_1: np.ndarray | None = shares
+        if not estimand.of_treated:
+            weights_1 = self.regression(contrast.arm).linear_weights(shares)
+        if weights_0 is None or weights_1 is None:
             return self._unidentified(
-                key, shares, "untreated" if linear_weights[0] is None else "treated"
+                key, shares, estimand.arm_names[0 if weights_0 is None else 1]
             )
-        gains = (y if among_treated else self.fit(place).predicted(y)) - untreated.predicted(y)
-        estimate = shares @ gains
-        influence = -linear_weights[0] * untreated.errors(y)
-        if not among_treated:
-            influence += linear_weights[1] * self.fit(place).errors(y)
-        if key.estimand == "sample-att" and data.absorb is None:
-            influence += shares * self.fit(place).errors(y)
+
+        influence = -weights_0 * baseline.errors(y)
+        if estimand.of_treated:
+            row_effects = y - baseline.predicted(y)
         else:
-            cells = self._alike(treated) if key.estimand == "sample-att" else np.zeros(data.n, int)
-            influence += shares * self._deviations(gains, shares, cells)
-        effect = Effect(
-            key, estimate, self._joined(influence), linear_weights[1] - linear_weights[0]
-        )
-        return effect.detailed(**self._overlap(key, place, rows, shares, effect.linear_weights))
+            row_effects = self.regression(contrast.arm).predicted(y) - baseline.predicted(y)
+            influence += weights_1 * self.regression(contrast.arm).errors(y)
+
+        # For the rows at hand, only the noise in their effects counts, and not how they differ.
+        if not estimand.in_sample:
+            influence += shares * self._deviations(row_effects, shares, np.zeros(data.n, int))
+        elif data.absorb is None:
+            influence += shares * self.regression(contrast.arm).errors(y)
+        else:
+            influence += shares * self._deviations(row_effects, shares, self._cohorts(treated))
+        if data.absorb is not None and data.clusters is None:
+            influence = self._summed_within_short_units(influence)
+
+        effect = Effect(key, shares @ row_effects, influence, weights_1 - weights_0)
+        return effect.with_details(**self._overlap(contrast, shares, effect.linear_weights))
+
+    def _deviations(
+        self, row_effects: np.ndarray, shares: np.ndarray, cells: np.ndarray
+    ) -> np.ndarray:
+        """(n,): each row's effect less the mean of its cell, corrected for its cluster's leverage.
+
+        In a cell that has only one cluster, the mean of all rows serves.
+        """
+        clusters = self.data.clustering.codes
+
+        def from_mean_of(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            totals = np.bincount(cells, shares)[cells]
+            totals = np.where(totals > 0, totals, 1)
+            means = np.bincount(cells, shares * row_effects)[cells] / totals
+            cluster_in_cell = crossed(cells, clusters)
+            leverage = np.bincount(cluster_in_cell, shares)[cluster_in_cell] / totals
+            has_others = 1 - leverage > 1e-9
+            # As in HC2, the root makes the variance of a mean of equal clusters unbiased.
+            return (row_effects - means) / np.sqrt(
+                np.where(has_others, 1 - leverage, 1)
+            ), has_others
+
+        from_cell, cell_has_others = from_mean_of(cells)
+        from_all, has_others = from_mean_of(np.zeros_like(cells))
+        if not has_others.all():
+            raise InfeasibleError(
+                "the effect rests on a single cluster, so its standard error cannot be estimated"
+            )
+        return np.where(cell_has_others, from_cell, from_all)
+
+    def _cohorts(self, treated: np.ndarray) -> np.ndarray:
+        """(n,): cells of a panel's rows that share a period and a length of treatment.
+
+        Their effects are taken to be equal, so what differs among them counts as noise.
+        """
+        assert self.data.absorb is not None
+        units = self.data.absorb[:, self.data.unit_factor]
+        cells = np.bincount(units, treated)[units].astype(int)
+        for factor in self.regression(0).fixed_effects.factors:
+            if not np.array_equal(factor, units):
+                cells = crossed(cells, factor)
+        return cells
+
+    def _summed_within_short_units(self, influence: np.ndarray) -> np.ndarray:
+        """Treat a unit that has only one untreated row as a cluster, by moving its sum to that row.
+
+        That row is fitted exactly and shows no error, but passes its error on to all the unit's
+        treated rows, which are therefore not independent.
+        """
+        units, untreated = self.data.units, self.arm == 0
+        is_short = (units.sums(untreated) == 1)[units.codes]
+        sums = units.sums(influence)[units.codes]
+        # A single such unit's deviations may be from its own mean, and then sum to nothing.
+        if np.count_nonzero(is_short & untreated & (sums != 0)) < 2:
+            return influence
+        return np.where(is_short, sums * untreated, influence)
 
     def _overlap(
-        self, key: Key, place: int, rows: np.ndarray, shares: np.ndarray, linear_weights: np.ndarray
+        self, contrast: contrasts.Contrast, shares: np.ndarray, weights: np.ndarray
     ) -> dict[str, Any]:
-        """A linear model reaches rows without counterparts, so those only earn a warning."""
-        data, in_arms = self.data, (self.arm == 0, self.arm == place)
+        """A linear model extrapolates to rows without counterparts, so it is only warned of."""
+        data, in_arms = self.data, (self.arm == 0, self.arm == contrast.arm)
         if data.absorb is not None or not self.x.size:
-            sizes = (float(1 / (linear_weights[arm] @ linear_weights[arm])) for arm in in_arms)
-            names = ("effective_untreated", "effective_treated")
-            return {"extras": dict(zip(names, sizes, strict=True))}
+            # Each arm's weights sum to ±1, so Kish's effective size is 1 / Σw².
+            sizes = [float(1 / (weights[rows] @ weights[rows])) for rows in in_arms]
+            return {"extras": {"effective_untreated": sizes[0], "effective_treated": sizes[1]}}
+        # Imported here, as they load numba.
         from dmlsweep.estimators.checks import overlap
         from dmlsweep.learners.controls import Controls
 
-        before = rows * (1.0 if data.sample_weight is None else data.sample_weight)
-        arms = [overlap.Arm(arm, self._likeness(arm), before, linear_weights) for arm in in_arms]
+        before = contrast.rows * data.row_weights
+        untreated, treated = (
+            overlap.Arm(rows, self._propensity_ranks(rows), before, weights) for rows in in_arms
+        )
         controls = Controls(self.x.T * np.sqrt(data.n))
-        details = overlap.describe(key.estimand, shares, arms, controls, data.clusters)
+        estimand = contrast.key.record
+        details = overlap.assess(estimand, shares, untreated, treated, controls, data.clustering)
         if reason := details.pop("unidentified", None):
             details["warnings"] = (f"unless the outcome is linear in the controls, {reason}",)
         return details
 
-    def _likeness(self, arm: np.ndarray) -> np.ndarray:
-        """In place of a chance, each row's rank by the linear fit to the arm, up to 1."""
+    def _propensity_ranks(self, in_arm: np.ndarray) -> np.ndarray:
+        """(n,) up to 1: the ranks of a linear probability model's fit, which may leave [0, 1]."""
         # Rounding keeps rows with equal controls tied.
-        index = codes_of((self._basis @ (arm @ self._basis)).round(9))
-        return np.bincount(index).cumsum()[index] / len(index)
+        ranks = codes_of((self._basis @ (in_arm @ self._basis)).round(9))
+        return np.bincount(ranks).cumsum()[ranks] / len(ranks)
 
     @cached_property
     def _basis(self) -> np.ndarray:
         return orthonormal(self.x)
 
-    def _deviations(self, gains: np.ndarray, shares: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        """From each cell's mean without the row's own cluster, or from the overall one."""
-        clusters = np.arange(len(gains)) if self.data.clusters is None else self.data.clusters
-
-        def from_others(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            own = crossed(cells, clusters)
-            total = np.bincount(cells, shares)[cells]
-            others = 1 - np.bincount(own, shares)[own] / np.where(total > 0, total, 1)
-            mean = np.bincount(cells, shares * gains)[cells] / np.where(total > 0, total, 1)
-            usable = others > 1e-9
-            # The root makes the variance of a mean of equal clusters unbiased.
-            return (gains - mean) / np.sqrt(np.where(usable, others, 1)), usable
-
-        (within, usable), (overall, several) = from_others(cells), from_others(0 * cells)
-        if not several.all():
-            raise InfeasibleError(
-                "the effect rests on a single cluster, so its standard error cannot be estimated"
-            )
-        return np.where(usable, within, overall)
-
-    def _joined(self, influence: np.ndarray) -> np.ndarray:
-        """A unit's only untreated row shows no error, but passes it to all its treated rows.
-
-        Without clusters to sum those, their influence is put on that row.
-        """
-        if self.data.absorb is None or self.data.clusters is not None:
-            return influence
-        units, untreated = self.fit(0).effects.factors[0], self.arm == 0
-        joined = (np.bincount(units, untreated) == 1)[units]
-        sums = np.bincount(units, influence)[units]
-        # One unit's deviations from the mean may be from its own, and sum to nothing.
-        several = np.count_nonzero(joined & untreated & (sums != 0)) > 1
-        return np.where(joined & several, sums * untreated, influence)
-
-    def _alike(self, treated: np.ndarray) -> np.ndarray:
-        """A panel's treated rows that share a period and a cohort may share an effect."""
-        units, *others = self.fit(0).effects.factors
-        cohort = np.bincount(units, treated)[units].astype(int)
-        return reduce(crossed, others, cohort)
-
     def _unidentified(self, key: Key, shares: np.ndarray, arm: str) -> Effect:
-        count = np.count_nonzero(self.fit(0).effects.unfitted() & (shares > 0))
-        if key.estimand == "late":
-            arm = arm.replace("treated", "assigned")
-        held = "the controls" if self.data.absorb is None else "the controls or absorbed effects"
-        reason = (
-            f"{count:,} treated rows belong to a unit or period without untreated rows; "
-            "leave those rows out"
-            if count
-            else f"some rows have values of {held} that no {arm} row tells anything about; "
-            "merge rare levels, or leave those rows out"
-        )
-        nothing = Effect(key, 0.0, 0 * shares, shares)
-        return nothing.detailed(unidentified=f"{key.estimand} is not identified: {reason}")
+        """A placeholder that says why the regression of this arm cannot predict the target."""
+        unfitted = self.regression(0).fixed_effects.in_unfitted_level()
+        if count := np.count_nonzero(unfitted & (shares > 0)):
+            reason = (
+                f"{count:,} treated rows belong to a unit or period without untreated rows; "
+                "leave those rows out"
+            )
+        else:
+            columns = "controls" if self.data.absorb is None else "controls or absorbed effects"
+            reason = (
+                f"some rows have values of the {columns} that no {arm} row tells anything about; "
+                "merge rare levels, or leave those rows out"
+            )
+        details = {"unidentified": f"{key.estimand} is not identified: {reason}"}
+        return Effect(key, 0.0, np.zeros(len(shares)), shares, details)

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dmlsweep.core.blocks import blocks
+from dmlsweep.core.clustering import Clustering
 from dmlsweep.core.span import Span
-from dmlsweep.estimators.linear.final_stage import treatment_residual
+from dmlsweep.estimators.linear.coefficients import checked_residual
 
 # A control must show its worth by a χ² in proportion to the share of the precision that it costs,
 # up to one that chance gives once in 15,000. Beyond that the price rises with the logarithm,
@@ -21,7 +23,7 @@ def most_lines(n: int) -> int:
     return max(_MOST_VALUES // n, _FEW_LINES)
 
 
-def price(inflation: np.ndarray | float) -> np.ndarray:
+def required_chi_square(inflation: np.ndarray | float) -> np.ndarray:
     """The χ² that a control needs, if it multiplies the variance by `inflation`."""
     return np.maximum(_FULL_PRICE * (1 - 1 / inflation), _PRICE_OF_LOG * np.log(inflation))
 
@@ -55,31 +57,25 @@ def matrix(terms: Sequence[Term], n: int) -> np.ndarray:
     return np.array([term.values for term in terms], np.float32).reshape(-1, n)
 
 
-def beside(span: Span, lines: np.ndarray) -> Span:
+def extend_span(span: Span, lines: np.ndarray) -> Span:
     """A long table's lines go in a few at a time, as each is copied several times on the way."""
-    step = most_lines(span.n) // 3
-    for start in range(0, len(lines), step):
-        span = span.extended(lines[start : start + step].T)
+    for block in blocks(len(lines), most_lines(span.n) // 3):
+        span = span.extended(lines[block].T)
     return span
 
 
 class Equations(NamedTuple):
     y: np.ndarray
     d: np.ndarray
-    clusters: np.ndarray | None
+    clustering: Clustering
 
     @property
     def n(self) -> int:
         return len(self.y)
 
-    @property
-    def units(self) -> int:
-        """How many independent observations there are."""
-        return self.n if self.clusters is None else int(self.clusters.max()) + 1
-
     def fitted(self, span: Span) -> tuple[float, np.ndarray]:
         """θ beside `span`, and the residuals of the treatment and of the outcome given it."""
-        v, u = treatment_residual(self.d, span), span.residual(self.y)
+        v, u = checked_residual(self.d, span), span.residual(self.y)
         theta = u @ v / (v @ v)
         return theta, np.array([v, u - theta * v])
 
@@ -92,7 +88,7 @@ class Equations(NamedTuple):
         spread = np.maximum(squares @ np.square(errors, dtype=lines.dtype), tiny)
         expected = np.maximum(squares.sum(axis=1) * errors.var(), tiny)
         factor = np.sqrt(np.maximum(spread / expected, 1))
-        if self.clusters is None:
+        if not self.clustering.is_clustered:
             return factor
-        totals = [np.square(np.bincount(self.clusters, line * errors)).sum() for line in lines]
+        totals = [np.square(self.clustering.sums(line * errors)).sum() for line in lines]
         return factor * np.maximum(totals / spread, 1)

@@ -41,7 +41,7 @@ class Process:
         # The combinations of the lines that are the eigenfunctions, the largest first.
         self.mixes = whitener.T @ axes[:, ::-1]
         self.scores = self.mixes.T @ (rest @ self.targets.T)
-        if equations is not None and equations.clusters is not None:
+        if equations is not None and equations.clustering.is_clustered:
             # Errors that persist in a cluster pass for a function of controls that do too.
             functions = self.mixes.T @ rest
             self.scores /= np.sqrt([equations.inflation(functions, t) for t in self.targets]).T
@@ -63,7 +63,7 @@ class Process:
         slopes = mixes @ (self.scores * inverse)
         pull = (slopes / noise) @ (self.targets - slopes.T @ rest)
         pull -= ((mixes * inverse.sum(axis=1)) @ mixes.T) @ rest
-        pull *= self.span.root
+        pull *= self.span.root_weights
         pull[:, :m] -= (mixes * ((inverse @ ratios - len(ratios)) / 2)) @ mixes.T
         pull[:, :m] -= (slopes * (ratios / noise / 2)) @ slopes.T
         return pull

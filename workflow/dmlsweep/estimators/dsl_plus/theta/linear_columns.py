@@ -8,7 +8,7 @@ from dmlsweep.core.data import Data
 from dmlsweep.core.span import Span
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators.dml.learner_controls import LearnerControls
-from dmlsweep.estimators.dsl_plus.theta.equations import Equations, beside, price
+from dmlsweep.estimators.dsl_plus.theta.equations import Equations, extend_span, required_chi_square
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.linear.rigorous import Selector
 
@@ -26,7 +26,7 @@ _ROUNDING = 1e-4
 
 class Columns:
     def __init__(self, data: Data, controls: Controls, view: LearnerControls) -> None:
-        self.controls, self.fixed = controls, view.fixed
+        self.controls, self.fixed = controls, view.fixed_effects
         # The lasso and the F tests count rows, not clusters. Left to themselves among many
         # columns that describe whole clusters, they would fit each cluster exactly.
         self.usable = not view.identify_clusters
@@ -47,7 +47,7 @@ class Columns:
             columns = self.fixed.residual(columns).astype(np.float32)
             sd = columns.std(axis=1, keepdims=True)
             columns /= np.where(sd > _ROUNDING, sd, np.inf)
-        scale = None if self.fixed.weights is None else self.fixed.root
+        scale = None if self.fixed.weights is None else self.fixed.root_weights
         return Selector(columns, {}, np.random.default_rng(0), scale=scale)
 
     def selected(self, equations: Equations) -> list[int]:
@@ -63,7 +63,7 @@ class Columns:
         if not self.all_fit or self.every.rank + len(lines) > equations.n - _FEWEST_SPARE_ROWS / 2:
             return False
         try:
-            return _matters(equations, beside(few, lines), beside(self.every, lines))
+            return _matters(equations, extend_span(few, lines), extend_span(self.every, lines))
         except InfeasibleError:
             return False
 
@@ -84,6 +84,7 @@ def _matters(equations: Equations, few: Span, every: Span) -> bool:
     z = ((1 - b) * root - (1 - a)) / np.sqrt(a + b * root**2)
     cheaper, dearer = squares[:, 1] / freedom / squares[:, 0]
     worthwhile = dearer < _CHEAP * cheaper or (
-        (full - lean) ** 2 / (dearer - cheaper) + max(z[1], 0) ** 2 > price(dearer / cheaper)
+        (full - lean) ** 2 / (dearer - cheaper) + max(z[1], 0) ** 2
+        > required_chi_square(dearer / cheaper)
     )
     return bool(z.sum() / np.sqrt(2) > _SIGNIFICANT and worthwhile)

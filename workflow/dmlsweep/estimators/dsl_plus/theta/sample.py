@@ -43,7 +43,7 @@ class MetricSample:
             len(self.rows), None if weights is None else weights[self.rows]
         )
         residuals = scaled(equations.fitted(linear)[1])
-        self.top = screen.strongest(residuals * linear.root, anchors)[:_MOST_HINTED]
+        self.top = screen.strongest(residuals * linear.root_weights, anchors)[:_MOST_HINTED]
         hinted = self.top[: len(self.rows) // _ROWS_PER_HINTED]
         self.residuals = linear.unscaled(residuals)[:, self.rows]
         slopes, self.is_bent = hints.bent_index(self._at_rows(hinted), self.residuals)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmlsweep.core.data import Data, is_two_valued
+from dmlsweep.core.data import Data
+from dmlsweep.core.levels import is_two_valued
 from dmlsweep.core.linear_algebra import correlations
 from dmlsweep.core.span import Span
 from dmlsweep.errors import InfeasibleError
@@ -14,13 +15,12 @@ from dmlsweep.estimators import contrasts
 from dmlsweep.estimators.dml.learner_controls import LearnerControls
 from dmlsweep.estimators.dsl_plus.theta.choice import HARMLESS
 from dmlsweep.estimators.dsl_plus.theta.components import components
-from dmlsweep.estimators.dsl_plus.theta.equations import Equations, Term, beside, matrix
+from dmlsweep.estimators.dsl_plus.theta.equations import Equations, Term, extend_span, matrix
 from dmlsweep.estimators.dsl_plus.theta.linear_columns import Columns
 from dmlsweep.estimators.dsl_plus.theta.screen import Screen
 from dmlsweep.estimators.dsl_plus.theta.smooth import smooth
 from dmlsweep.estimators.dsl_plus.theta.stepwise import RebuiltError, StepwiseSearch
 from dmlsweep.estimators.dsl_plus.theta.terms_fit import TermsFit
-from dmlsweep.learners.controls import Controls
 
 # A treatment that is an exact function of this few controls is refused. A term is part of that
 # function if its loss would multiply the rounding error's square by this much.
@@ -29,7 +29,7 @@ _FEW_CULPRITS, _CULPABLE = 3, 1e3
 _ROWS_BEYOND_LUCK = 100
 
 
-class Found(NamedTuple):
+class Confounders(NamedTuple):
     # The fixed effects and the linear columns, which always stay.
     base: Span
     # How many columns it holds that were not chosen one by one.
@@ -39,28 +39,35 @@ class Found(NamedTuple):
     of_either: np.ndarray
 
 
-def find(data: Data, controls: Controls, view: LearnerControls) -> Found:
+def find_confounders(data: Data, view: LearnerControls) -> Confounders:
+    controls = view.for_outcome
     columns, linear, dense = Columns(data, controls, view), set[int](), False
     needed, revealed = [], []
-    for equations in _pairs(data, view.fixed):
+    for equations in _pairs(data, view.fixed_effects):
         search, terms = _searched(data, equations, columns, Screen(controls))
         dense |= not search.with_columns
         plain = [term for term in terms if term.linear]
         anchors = [term.columns[0] for term in search.anchors + plain]
         linear.update(anchors)
-        base = beside(search.base, matrix(plain, data.n))
+        base = extend_span(search.base, matrix(plain, data.n))
         fit = TermsFit(equations, base, [term for term in terms if not term.linear])
         own = matrix(_of_the_outcome(data, search, fit), data.n)
-        theta = equations.fitted(beside(base, own))[0]
+        theta = equations.fitted(extend_span(base, own))[0]
         shapes = smooth(search.screen, fit, theta, anchors)
         needed += [own, shapes.of_the_outcome]
         revealed += [own, matrix(fit.terms, data.n), shapes.of_either]
-    base = columns.every if dense else beside(view.fixed, controls.columns[sorted(linear)])
-    found = Found(base, (base.rank - view.fixed.rank) * dense, *map(_distinct, (needed, revealed)))
+    base = (
+        columns.every
+        if dense
+        else extend_span(view.fixed_effects, controls.columns[sorted(linear)])
+    )
+    found = Confounders(
+        base, (base.rank - view.fixed_effects.rank) * dense, *map(_distinct, (needed, revealed))
+    )
     if columns.usable and not dense and 2 * len(found.of_either) < data.n - base.rank:
         # The directions are the same for all pairs, so the last may set how many enter.
-        lines = components(equations, controls, beside(base, found.of_either))
-        found = found._replace(base=beside(base, lines), unselected=len(lines))
+        lines = components(equations, controls, extend_span(base, found.of_either))
+        found = found._replace(base=extend_span(base, lines), unselected=len(lines))
     return found
 
 
@@ -74,16 +81,16 @@ def _pairs(data: Data, fixed: Span) -> Iterator[Equations]:
     if data.instruments is not None:
         for z in data.instruments.T:
             for response in (data.y, data.d):
-                yield Equations(response, z, data.clusters)
+                yield Equations(response, z, data.clustering)
     elif data.arms is None:
-        yield Equations(data.y, data.d, data.clusters)
+        yield Equations(data.y, data.d, data.clustering)
     else:
         # The other arms leave the outcome by rough slopes. As regressors they would enter the
         # fits whose curves are searched, and those curves would rebuild the arms.
         arms = contrasts.treatments(data)
         slopes = np.linalg.lstsq(fixed.residual(arms).T, fixed.residual(data.y))[0]
         for arm, slope in zip(arms, slopes, strict=True):
-            yield Equations(data.y - slopes @ arms + slope * arm, arm, data.clusters)
+            yield Equations(data.y - slopes @ arms + slope * arm, arm, data.clustering)
 
 
 def _searched(
@@ -92,7 +99,7 @@ def _searched(
     """Beside the lasso's columns, or beside all if the rest matters."""
     controls = columns.controls
     anchors = [Term(controls.columns[j], (j,), linear=True) for j in columns.selected(equations)]
-    few = beside(columns.fixed, matrix(anchors, data.n))
+    few = extend_span(columns.fixed, matrix(anchors, data.n))
     search = StepwiseSearch(equations, screen, columns.fixed, few, anchors, with_columns=True)
     if not (columns.all_are_free or columns.rest_matters(equations, few, matrix([], data.n))):
         terms = _terms(data, search)

@@ -16,8 +16,8 @@ from dmlsweep.core.span import Span
 from dmlsweep.estimators.dsl_plus.theta.equations import (
     Equations,
     Term,
-    beside,
     chance,
+    extend_span,
     matrix,
     most_lines,
 )
@@ -52,8 +52,8 @@ def smooth(screen: Screen, fit: TermsFit, theta: float, anchors: Sequence[int]) 
     """For what the terms of `fit` leave, if there is any sign of more than they can express."""
     equations, linear, n = fit.equations, fit.base, fit.base.n
     blocks = [Smooth(matrix([], n), matrix([], n))]
-    found = beside(linear, matrix(fit.terms, n))
-    if min(n - found.rank, equations.units * _ROWS_PER_TERM) < _FEWEST_ROWS:
+    found = extend_span(linear, matrix(fit.terms, n))
+    if min(n - found.rank, equations.clustering.count * _ROWS_PER_TERM) < _FEWEST_ROWS:
         return blocks[0]
     residuals = equations.fitted(found)[1]
     if residuals[1].var() <= EXACT * equations.y.var():
@@ -67,12 +67,12 @@ def smooth(screen: Screen, fit: TermsFit, theta: float, anchors: Sequence[int]) 
     single = np.array([len(set(term.columns)) <= 1 for term in fit.terms], bool)
     most = min(_MOST_CURVES, most_lines(n) // _LANDMARKS_OF_A_CURVE)
     if bent := _columns(fit.terms, by_term * single, notable)[:most]:
-        joint = beside(linear, matrix(fit.terms, n)[~single])
+        joint = extend_span(linear, matrix(fit.terms, n)[~single])
         own = [term for term, alone in zip(fit.terms, single, strict=True) if alone]
         rival = _evidence(equations, joint, found, own)
         processes = _curves(equations, screen.controls.columns[bent], targets, joint, found)
         blocks.append(_leading(*processes, rival, room))
-        found, room = beside(found, blocks[-1].of_either), room - len(blocks[-1].of_either)
+        found, room = extend_span(found, blocks[-1].of_either), room - len(blocks[-1].of_either)
         del processes, joint
 
     sample = MetricSample(screen, equations, linear, anchors)

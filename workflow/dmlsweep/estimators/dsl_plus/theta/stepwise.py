@@ -18,10 +18,10 @@ from dmlsweep.estimators.dsl_plus.theta.cuts import Cutter
 from dmlsweep.estimators.dsl_plus.theta.equations import (
     Equations,
     Term,
-    beside,
+    extend_span,
     matrix,
     most_lines,
-    price,
+    required_chi_square,
 )
 from dmlsweep.estimators.dsl_plus.theta.screen import Screen
 from dmlsweep.estimators.dsl_plus.theta.terms_fit import EXACT, TermsFit
@@ -72,7 +72,7 @@ class StepwiseSearch:
                 break
             residuals /= residuals.std(axis=1, keepdims=True)
             model, counted = self.anchors + terms, slice(int(self.outcome_only), None)
-            offers = Round(self.screen, cutter, model, residuals[counted], span.root)
+            offers = Round(self.screen, cutter, model, residuals[counted], span.root_weights)
             pool = chain(
                 offers.plain if self.with_columns else (),
                 offers.bends(),
@@ -89,13 +89,13 @@ class StepwiseSearch:
             terms = grown.of_the_outcome() if self.outcome_only else grown.without_idle()
             if any(term.cuts for term in terms):
                 terms = self._fit(self._fit(terms).with_knots_moved(cutter, counted)).terms
-            span = beside(base, matrix(terms, span.n))
+            span = extend_span(base, matrix(terms, span.n))
         return terms
 
     def _linear_fits(self, terms: list[Term], theta: float) -> np.ndarray:
         """Without the fixed effects, which add up: a curve of their sum would rebuild a policy."""
         d, y = self.equations.d, self.equations.y
-        linear = beside(self.base, matrix([term for term in terms if term.linear], len(d)))
+        linear = extend_span(self.base, matrix([term for term in terms if term.linear], len(d)))
         targets = np.array([d, y - theta * d])
         return linear.unscaled(self.fixed.residual(targets) - linear.residual(targets))
 
@@ -149,7 +149,7 @@ class _Contest:
         self.lengths = np.einsum("ji,ji->j", lines, lines).astype(float)
         self.taken = np.empty((0, span.n))
         rivals = np.array([term.rivals for term in pool])
-        self.bars = _thresholds(rivals, equations.units, found)
+        self.bars = _thresholds(rivals, equations.clustering.count, found)
 
     def margins(self) -> np.ndarray:
         """By how much each candidate's χ² passes a threshold."""
@@ -164,7 +164,9 @@ class _Contest:
         of_d, of_y = -freedom * np.log1p(-np.minimum(shares, 1 - EXACT)) / self.inflation
         joint, for_d, for_y = self.bars
         if self.outcome_only:
-            margins = of_y - np.maximum(for_y, price(1 / np.maximum(1 - shares[0], EXACT)))
+            margins = of_y - np.maximum(
+                for_y, required_chi_square(1 / np.maximum(1 - shares[0], EXACT))
+            )
         else:
             margins = np.maximum(of_d + of_y - joint, of_d - for_d)
         return np.where(self.lengths > _SPANNED, margins, -np.inf)

@@ -6,7 +6,13 @@ import numpy as np
 
 from dmlsweep.core.span import Span
 from dmlsweep.estimators.dsl_plus.theta.cuts import Cutter
-from dmlsweep.estimators.dsl_plus.theta.equations import Equations, Term, chance, matrix, price
+from dmlsweep.estimators.dsl_plus.theta.equations import (
+    Equations,
+    Term,
+    chance,
+    matrix,
+    required_chi_square,
+)
 
 # Terms that leave a smaller share of a variance fit exactly, to single precision.
 EXACT = 1e-9
@@ -81,7 +87,7 @@ class TermsFit:
         while kept:
             of_d, of_y = self.shares(kept)
             evidence = self._freedom(kept) * of_y / (1 + of_d) / inflation[kept]
-            margins = evidence - np.maximum(price(1 + of_d), _OUTCOME_FLOOR)
+            margins = evidence - np.maximum(required_chi_square(1 + of_d), _OUTCOME_FLOOR)
             if margins.min() > 0:
                 break
             del kept[margins.argmin()]
@@ -97,6 +103,6 @@ class TermsFit:
         scale = np.sqrt(squares)[:, None]
         residuals, slopes = self._residuals() / scale, slopes / scale / self.norms[:-2]
         return [
-            cutter.moved(term, own[counted], residuals[counted], self.base.root)
+            cutter.moved(term, own[counted], residuals[counted], self.base.root_weights)
             for term, own in zip(self.terms, slopes.T, strict=True)
         ]
