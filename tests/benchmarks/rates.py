@@ -13,6 +13,7 @@ from measure import draw
 from scipy.optimize import nnls
 
 import dmlsweep
+from dmlsweep.core.clustering import Clustering
 from dmlsweep.estimators.dml.folds import draw_folds
 from dmlsweep.learners import registry
 from dmlsweep.learners.controls import Controls
@@ -43,7 +44,13 @@ def _one_fit(controls, column, work, folds=5, wants_inner=False, fits=5):
     """The rows, columns and seconds of one of a learner's fits, which share work."""
     target = Target.standardised(column)
     name = work.partition(",")[0]
-    drawn = draw_folds(np.random.default_rng(0), folds, target.values * target.binary, None, True)
+    drawn = draw_folds(
+        np.random.default_rng(0),
+        folds,
+        target.values * target.binary,
+        Clustering(len(target.values)),
+        True,
+    )
     tasks = []
     for fold, inner in enumerate(drawn.inner[:fits]):
         train = np.flatnonzero(drawn.labels != fold)

@@ -9,11 +9,12 @@ import dmlsweep
 from dmlsweep import Data, Estimate, InputError
 from dmlsweep.imputation.chained_equations import complete
 from dmlsweep.imputation.posterior import draw_logit
+from dmlsweep.inference.draft import Draft
 from dmlsweep.inference.pooling import over_imputations
 
 
 def pool(fits):
-    return over_imputations([[fit] for fit in fits])[0]
+    return over_imputations([[Draft.resuming(fit)] for fit in fits])[0]
 
 
 @pytest.fixture

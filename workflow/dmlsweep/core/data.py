@@ -13,7 +13,7 @@ import numpy as np
 from dmlsweep.core import arrays
 from dmlsweep.core.clustering import Clustering
 from dmlsweep.core.estimands import THETA, Feature
-from dmlsweep.core.levels import is_two_valued, level_name  # noqa: F401
+from dmlsweep.core.levels import level_name
 from dmlsweep.core.source import Source
 from dmlsweep.errors import InputError, unknown
 

@@ -14,8 +14,9 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from dmlsweep.core.data import Data, is_two_valued
+from dmlsweep.core.data import Data
 from dmlsweep.core.estimands import Feature
+from dmlsweep.core.levels import is_two_valued
 from dmlsweep.designs.base import DataShape
 from dmlsweep.errors import InputError
 

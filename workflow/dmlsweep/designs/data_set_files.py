@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow import csv
 
-from dmlsweep.core.data import level_name
+from dmlsweep.core.levels import level_name
 from dmlsweep.designs.table_folder import SUFFIXES, tables_in
 from dmlsweep.errors import InputError, unknown
 

@@ -16,9 +16,10 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from dmlsweep.core.data import Data, level_name
+from dmlsweep.core.data import Data
 from dmlsweep.core.estimands import ESTIMANDS
 from dmlsweep.core.key import LEVEL_COLUMNS, Key
+from dmlsweep.core.levels import level_name
 from dmlsweep.designs.data_set_files import (
     DataSetFolder,
     DataSetId,
@@ -28,6 +29,7 @@ from dmlsweep.designs.data_set_files import (
 )
 from dmlsweep.designs.table_folder import SUFFIXES
 from dmlsweep.errors import InputError, unknown
+from dmlsweep.tables.frame import from_frame
 
 
 class DataSets:
@@ -45,7 +47,7 @@ class DataSets:
         self._coding_options = columns or {}
         with _errors_about("columns"):
             # The first parameter is the table itself.
-            parameters = list(signature(Data.from_frame).parameters)[1:]
+            parameters = list(signature(from_frame).parameters)[1:]
             for key in self._coding_options:
                 if key not in parameters:
                     raise unknown("key", key, parameters)
@@ -138,7 +140,7 @@ class DataSets:
     def _to_data(self, frame: pd.DataFrame) -> Data:
         if self._shared_controls is not None:
             frame = self._join(self._shared_controls, frame)
-        data = Data.from_frame(frame, **self._coding_options)
+        data = from_frame(frame, **self._coding_options)
         if data.n < len(frame) and "missing" not in self._coding_options:
             raise InputError(
                 f"{len(frame) - data.n:,} rows have a missing value, and the truth may not hold "

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BeforeValidator
 
-from dmlsweep.core.data import Data, is_two_valued
+from dmlsweep.core.data import Data
+from dmlsweep.core.levels import is_two_valued
 from dmlsweep.designs.base import DataShape, Design
-from dmlsweep.designs.table_folder import tables_in as tables_in
 from dmlsweep.errors import InputError
 
 if TYPE_CHECKING:

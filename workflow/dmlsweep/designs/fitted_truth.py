@@ -28,7 +28,8 @@ from pathlib import Path
 import numpy as np
 
 from dmlsweep.core.clustering import Clustering
-from dmlsweep.core.data import Data, is_two_valued
+from dmlsweep.core.data import Data
+from dmlsweep.core.levels import is_two_valued
 from dmlsweep.core.parallel import one_library_thread
 from dmlsweep.designs import coded_table
 from dmlsweep.learners.controls import Controls

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from dmlsweep.core.clustering import Clustering
-from dmlsweep.core.data import Data, is_two_valued
-from dmlsweep.core.levels import is_constant_within, means_within
+from dmlsweep.core.data import Data
+from dmlsweep.core.levels import is_constant_within, is_two_valued, means_within
 from dmlsweep.core.standardise import mean_and_sd, standardised
 from dmlsweep.imputation.posterior import SharedEffects
 

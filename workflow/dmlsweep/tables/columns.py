@@ -21,7 +21,6 @@ from dmlsweep.tables.cells import (
     as_text,
     unsaved_formula_error,
 )
-from dmlsweep.tables.cells import tidy as tidy
 from dmlsweep.tables.written_numbers import DECIMAL_MARKS, is_number
 
 # The key in a frame's `attrs` of the decimal mark that its file was found to use.

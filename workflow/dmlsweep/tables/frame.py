@@ -8,11 +8,12 @@ import pandas as pd
 from dmlsweep.core.data import Data, check_imputations, check_size
 from dmlsweep.errors import InputError, unknown
 from dmlsweep.estimators.checks import identification
+from dmlsweep.tables.cells import tidy
 from dmlsweep.tables.coding.coder import Coder
 from dmlsweep.tables.coding.missing import without_codes
 from dmlsweep.tables.coding.roles import Finder, Roles, row_names
 from dmlsweep.tables.coding.steps import Coding
-from dmlsweep.tables.columns import DECIMAL_MARK, Reader, tidy
+from dmlsweep.tables.columns import DECIMAL_MARK, Reader
 from dmlsweep.tables.labels import VALUE_LABELS
 
 # Past this many columns, pandas' cost for each column outweighs that of a copy.

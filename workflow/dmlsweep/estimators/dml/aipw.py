@@ -36,8 +36,6 @@ _LEAST_PROPENSITY = 1e-12
 # arms this is the usual bound of 0.01 on a propensity.
 _LARGEST_RELATIVE_WEIGHT = 50
 
-Fits = NuisanceFits
-
 
 class OutcomeErrors(NamedTuple):
     """An estimate's error from the outcome's noise is about Σ linear_weights · residuals."""

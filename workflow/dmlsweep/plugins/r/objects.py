@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from dmlsweep.core.data import Data, level_name
+from dmlsweep.core.data import Data
 from dmlsweep.core.estimands import THETA
 from dmlsweep.core.estimate import Estimate
 from dmlsweep.core.key import KEY_COLUMNS, LEVEL_COLUMNS, Key
+from dmlsweep.core.levels import level_name
 from dmlsweep.errors import InputError, unknown
 from dmlsweep.plugins.r.values import RVector
 

@@ -12,7 +12,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from dmlsweep.core.estimands import ATE, Estimand, estimand_named
+from dmlsweep.core.estimands import ATE, Estimand
 from dmlsweep.designs.base import DataShape
 from dmlsweep.estimators.built_in import BuiltInMethod
 from dmlsweep.estimators.dsl_plus import settings
@@ -153,7 +153,7 @@ def fit_seconds(method: Method, shape: DataShape) -> float:
             per_split += searches * _seconds("searched averages", n, p)
             continue
         for nuisance in nuisances:
-            library = options.libraries[0 if nuisance.of_outcome else 1]
+            library = options.library("outcome" if nuisance.of_outcome else "treatment")
             if method.needs_pilot:
                 # A pilot keeps one learner. It is nearly always the first.
                 library = library[:1]
@@ -172,10 +172,10 @@ def _guess_size(cell: Cell, parameter: str) -> int:
     return value if isinstance(value, int) and value > 0 else _USUAL_SIZE[parameter]
 
 
-def _separately_fitted(names: Sequence[str]) -> list[Estimand]:
+def _separately_fitted(requested: Sequence[Estimand]) -> list[Estimand]:
     """One estimand for each model that is fitted. All averages come from the ATE's model."""
     estimands: list[Estimand] = []
-    for estimand in map(estimand_named, names):
+    for estimand in requested:
         representative = ATE if estimand.is_average else estimand
         if representative not in estimands:
             estimands.append(representative)

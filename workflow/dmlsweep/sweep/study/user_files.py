@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from dmlsweep import plugins
 from dmlsweep.core.files import file_hash, replacing
-from dmlsweep.designs.files import tables_in
+from dmlsweep.designs.table_folder import tables_in
 from dmlsweep.errors import InputError
 from dmlsweep.sweep.provenance import current_hash
 

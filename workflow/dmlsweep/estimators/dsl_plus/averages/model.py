@@ -16,10 +16,10 @@ import numpy as np
 
 from dmlsweep.core.data import Data
 from dmlsweep.estimators import contrasts
-from dmlsweep.estimators.dml.aipw import Averaging, Fits, OutcomeFit, propensities_of_all_arms
+from dmlsweep.estimators.dml.aipw import Averaging, OutcomeFit, propensities_of_all_arms
 from dmlsweep.estimators.dml.folds import Folds
 from dmlsweep.estimators.dml.learner_controls import LearnerControls
-from dmlsweep.estimators.dml.nuisance import Nuisance
+from dmlsweep.estimators.dml.nuisance import Nuisance, NuisanceFits
 from dmlsweep.estimators.dsl_plus import settings
 from dmlsweep.estimators.dsl_plus.averages.ensemble import SplineSearch
 from dmlsweep.estimators.dsl_plus.averages.grid import (
@@ -140,7 +140,7 @@ class SearchedArms:
             with_outcome += centred @ outcome[rows]
         return np.linalg.solve(gram, with_outcome)[None].astype(np.float32) @ x
 
-    def fitted(self, fits: Fits, folds: Folds) -> tuple[Averaging, dict[str, OutcomeFit]]:
+    def fitted(self, fits: NuisanceFits, folds: Folds) -> tuple[Averaging, dict[str, OutcomeFit]]:
         """Run the searches with this split's seed. Its folds serve for the residuals alone."""
         rng = np.random.default_rng(folds.seed)
         # A screened column was the best of many, so it keeps the probability of one among all.
