@@ -19,7 +19,7 @@ from dmlsweep.learners import registry
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.target import Target
 from dmlsweep.learners.task import Batch, Task
-from dmlsweep.learners.trees.binning import encode
+from dmlsweep.learners.trees.binning import bin_columns
 from dmlsweep.learners.trees.forest import Forest
 from dmlsweep.sweep.study import cost, rates
 
@@ -82,7 +82,7 @@ def _times(n, p, wanted):
 
     controls = Controls.standardised(data.x)
     half = np.arange(n // 2)
-    seconds, codes = _timed(encode, controls, half, half + len(half))
+    seconds, codes = _timed(bin_columns, controls, half, half + len(half))
     yield "binning", len(half), p, seconds
     for columns_per_split in (max(1, p // 3), int(p**0.5)):
         forest = Forest(p, columns_per_split, TREES, 3)

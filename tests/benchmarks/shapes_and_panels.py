@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import dmlsweep
 from dmlsweep import Data
-from dmlsweep.designs.shapes import CONFOUNDERS
+from dmlsweep.designs.confounders import CONFOUNDERS
 
 
 def policy_panel(rng, form):

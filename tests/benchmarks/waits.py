@@ -112,7 +112,7 @@ def _million_rows(folder):
     for entry in study.entries:
         estimates = enumerate(rng.normal(0.5, 0.1, entry.planned))
         table = to_table([{**fixed, "replication": i, "estimate": value} for i, value in estimates])
-        store = CellStore.of(folder / "results", entry.cell.folder)
+        store = CellStore.in_results(folder / "results", entry.cell.folder)
         store.write(store.shard_path(range(entry.planned)), entry.cell, Rows(table, {}))
     given = ["--configfile", "million.yaml"]
     yield _row("`dmlsweep status`, a million rows", ["dmlsweep", "status", *given], folder)

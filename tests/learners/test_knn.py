@@ -6,7 +6,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.knn import _mean_of_closest, knn
-from dmlsweep.learners.screening import signals
+from dmlsweep.learners.screening import marginal_signals
 from dmlsweep.learners.task import Batch
 
 
@@ -21,7 +21,7 @@ def test_published_knn_is_unscaled(make_batch, sample):
 def test_tuned_knn_scales_the_strongest_columns_by_their_correlations(make_batch, sample):
     x, y = sample(500, 40)
     batch = make_batch(x, y, 400)
-    (signal,) = signals(batch.controls, [np.arange(400)], [y[:400]])
+    (signal,) = marginal_signals(batch.controls, [np.arange(400)], [y[:400]])
     scaled = (x * np.sqrt(signal))[:, np.argsort(signal)[-16:]]
     expected = KNeighborsRegressor(20).fit(scaled[:400], y[:400]).predict(scaled[400:])
     np.testing.assert_allclose(knn(batch)[0].test, expected, atol=1e-9)

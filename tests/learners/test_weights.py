@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.learners.linear import ridge
 from dmlsweep.learners.linear.linear_space import LinearSpace
-from dmlsweep.learners.screening import signals
+from dmlsweep.learners.screening import marginal_signals
 from dmlsweep.learners.stacking import run_library
 
 
@@ -48,7 +48,7 @@ def test_ridge_matches_scikit_learn(make_batch, sample, p):
     x, y = sample(150, p)
     weights = integer_weights(x, y) / integer_weights(x, y)[:100].mean()
     space = LinearSpace(make_batch(x, y, 100).controls, np.arange(100), weights)
-    (ours,) = ridge.predictions(space, y[:100], np.array([200.0]), np.arange(100, 150))
+    (ours,) = ridge.predict_for_penalties(space, y[:100], np.array([200.0]), np.arange(100, 150))
     expected = Ridge(200).fit(x[:100], y[:100], weights[:100]).predict(x[100:])
     np.testing.assert_allclose(ours, expected, atol=2e-3)
 
@@ -76,7 +76,7 @@ def test_screening_is_that_of_repeated_rows(make_batch, sample):
     counts = integer_weights(x, y)
     rows = np.repeat(np.arange(200), counts)
     controls = make_batch(x, y, 150).controls
-    (ours,) = signals(controls, [np.arange(200)], [y], [counts / counts.mean()])
+    (ours,) = marginal_signals(controls, [np.arange(200)], [y], [counts / counts.mean()])
     covariances = (y[rows] - y[rows].mean()) @ x[rows] / len(rows) / y[rows].std()
     np.testing.assert_allclose(ours[:3], covariances[:3] ** 2, rtol=1e-4)
 

@@ -42,7 +42,7 @@ def jobs(tmp_path, monkeypatch):
     plugins.pin({})
     yield Jobs()
     plugins.pin({})
-    plugins.stop_helpers()
+    plugins.stop_r()
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import io
 import random
-import zlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
@@ -16,7 +15,7 @@ from dmlsweep import plugins, report
 from dmlsweep.core.data import Data
 from dmlsweep.errors import InputError, unknown
 from dmlsweep.pipeline import launch
-from dmlsweep.sweep.store.file_format import read_record
+from dmlsweep.sweep.store.file_format import crc32, read_record
 from dmlsweep.sweep.study import failures
 
 if TYPE_CHECKING:
@@ -169,7 +168,7 @@ class Results:
             raise InputError(f"{path} does not exist; {_HOW_TO_GET_TABLES}")
         content = path.read_bytes()
         checksum = self.study.get("checksums", {}).get(path.name)
-        is_damaged = checksum is not None and checksum != zlib.crc32(content)
+        is_damaged = checksum is not None and checksum != crc32(content)
         if is_damaged or (name == "summary" and report.summary_is_damaged(self.folder)):
             raise InputError(f"{path} is damaged, or is being written; {_HOW_TO_GET_TABLES}")
         return pd.read_parquet(io.BytesIO(content))

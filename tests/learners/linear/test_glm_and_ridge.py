@@ -35,7 +35,7 @@ def test_ridge_matches_scikit_learn(make_batch, sample, p):
     x, y = sample(150, p)
     space = LinearSpace(make_batch(x, y, 100).controls, np.arange(100))
     penalties = np.array([10.0, 1000.0])
-    ours = ridge.predictions(space, y[:100], penalties, np.arange(100, 150))
+    ours = ridge.predict_for_penalties(space, y[:100], penalties, np.arange(100, 150))
     expected = [Ridge(penalty).fit(x[:100], y[:100]).predict(x[100:]) for penalty in penalties]
     np.testing.assert_allclose(ours, expected, atol=2e-3)
 
@@ -78,7 +78,7 @@ def test_a_fit_to_few_of_the_rows_forms_no_products_of_all(make_batch, sample, w
     weights = np.random.default_rng(0).uniform(0.5, 1.5, 400) if weighted else None
     controls = make_batch(x, y, 100).controls
     space = LinearSpace(controls, rows, weights)
-    (ours,) = ridge.predictions(space, y[rows], np.array([300.0]), others)
+    (ours,) = ridge.predict_for_penalties(space, y[rows], np.array([300.0]), others)
     expected = Ridge(300).fit(x[rows], y[rows], space.weights).predict(x[others])
     np.testing.assert_allclose(ours, expected, atol=2e-3)
     assert "row_products" not in vars(controls)

@@ -6,7 +6,7 @@ from scipy import stats
 
 from dmlsweep.estimators.options import PenaltyOptions
 from dmlsweep.learners.controls import Controls
-from dmlsweep.learners.linear.rigorous import Selector, post_lasso
+from dmlsweep.learners.linear.rigorous import RigorousLasso, post_lasso
 from dmlsweep.learners.target import Target
 from dmlsweep.learners.task import Batch, Task
 
@@ -20,7 +20,7 @@ def normal_columns(rng, n, p):
 @pytest.mark.parametrize("options", [{}, dict(PenaltyOptions())])
 def test_the_default_level_is_that_of_hdm(options):
     rng = np.random.default_rng(0)
-    assert Selector(normal_columns(rng, 90, 60), options, rng).penalty_level == pytest.approx(
+    assert RigorousLasso(normal_columns(rng, 90, 60), options, rng).penalty_level == pytest.approx(
         74.3078077097
     )
 
@@ -28,7 +28,7 @@ def test_the_default_level_is_that_of_hdm(options):
 def test_the_x_dependent_level_counts_only_distinct_columns():
     rng = np.random.default_rng(0)
     options = {"penalty": "x-dependent", "c": 1, "gamma": 0.1}
-    selector = Selector(np.repeat(normal_columns(rng, 400, 1), 50, axis=0), options, rng)
+    selector = RigorousLasso(np.repeat(normal_columns(rng, 400, 1), 50, axis=0), options, rng)
     assert selector.penalty_level == pytest.approx(2 * 20 * stats.norm.ppf(0.95), rel=0.08)
 
 
@@ -38,14 +38,14 @@ def test_a_sparse_signal_is_recovered(penalty, noise):
     rng = np.random.default_rng(1)
     columns = normal_columns(rng, 200, 500)
     target = columns[[3, 40, 77]].sum(axis=0, dtype=float) + noise * rng.standard_normal(200)
-    selection = Selector(columns, {"penalty": penalty}, rng).select(target)
+    selection = RigorousLasso(columns, {"penalty": penalty}, rng).select(target)
     assert selection.support.tolist() == [3, 40, 77]
 
 
 @pytest.mark.parametrize("penalty", THEORY)
 def test_noise_does_not_fill_a_very_wide_model(penalty):
     rng = np.random.default_rng(2)
-    selector = Selector(normal_columns(rng, 60, 5000), {"penalty": penalty}, rng)
+    selector = RigorousLasso(normal_columns(rng, 60, 5000), {"penalty": penalty}, rng)
     sizes = [len(selector.select(rng.standard_normal(60)).support) for _ in range(10)]
     assert np.mean(sizes) < 3
 
@@ -55,7 +55,9 @@ def test_a_large_true_model_survives_the_second_run(penalty):
     rng = np.random.default_rng(3)
     columns = normal_columns(rng, 200, 250)
     target = 0.9 ** np.arange(40) @ columns[:40] + 0.005 * rng.standard_normal(200)
-    assert set(Selector(columns, {"penalty": penalty}, rng).select(target).support) >= {*range(25)}
+    assert set(RigorousLasso(columns, {"penalty": penalty}, rng).select(target).support) >= {
+        *range(25)
+    }
 
 
 def test_cross_validation_penalises_less_than_theory():
@@ -63,7 +65,7 @@ def test_cross_validation_penalises_less_than_theory():
     columns = normal_columns(rng, 200, 100)
     target = 0.25 * columns[:20].sum(axis=0) + rng.standard_normal(200)
     theory, tuned = (
-        Selector(columns, {"penalty": k}, rng).select(target) for k in ("plug-in", "cv")
+        RigorousLasso(columns, {"penalty": k}, rng).select(target) for k in ("plug-in", "cv")
     )
     assert np.sum(tuned.support < 20) >= 17 > np.sum(theory.support < 20)
 

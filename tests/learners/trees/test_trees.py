@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from dmlsweep.core.kernels import kernel
 from dmlsweep.learners.screening import tree_columns
-from dmlsweep.learners.trees.binning import encode
+from dmlsweep.learners.trees.binning import bin_columns
 from dmlsweep.learners.trees.boosting import Booster, BoostingSettings
 from dmlsweep.learners.trees.forest import Forest, random_forest
 from dmlsweep.learners.trees.forest_tree import grow_and_predict
@@ -20,7 +20,7 @@ from dmlsweep.learners.trees.workspace import TreeSettings, allocate_workspace
 
 def codes_of(batch):
     (task,) = batch.tasks
-    return encode(batch.controls, task.train, task.test)
+    return bin_columns(batch.controls, task.train, task.test)
 
 
 @kernel
@@ -107,7 +107,7 @@ def test_block_draws_reach_every_column_equally(make_batch, column, drawn):
     y = np.arange(41) % 2.0
     x[:, column] = y
     codes = codes_of(make_batch(x, y, 40))
-    share = Forest(600, drawn, 6000, node_size=1).predict(codes, y[:40], np.ones(40), 1)
+    share = Forest(600, drawn, 6000, node_size=1).fit_predict(codes, y[:40], np.ones(40), 1)
     assert 1 - 2 * share[0] == pytest.approx(drawn / 600, rel=0.15)
 
 

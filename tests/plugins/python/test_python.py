@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from dmlsweep.files import file_hash
 
 import dmlsweep
 from dmlsweep import InputError, plugins
@@ -38,7 +39,7 @@ def test_randomness_on_import_does_not_tie_numbers_to_shards(jobs, kind, lazily)
     body = "def fit(data, rng):\n    import helper\n    return Estimate(helper.value())\n"
     jobs.write("mine.py", body if lazily else f"import helper\n{body}")
     together = jobs.shard("mine.py:fit", range(4))
-    assert plugins.observed().random_on_import
+    assert plugins.dependencies().random_on_import
     assert together == jobs.shard("mine.py:fit", [0]) + jobs.shard("mine.py:fit", [1, 2, 3])
     assert len(set(together)) == 4
 
@@ -63,7 +64,7 @@ def test_an_import_without_draws_leaves_the_seeded_generators_alone(jobs):
     jobs.write("mine.py", "from scipy.stats import norm\nfrom random import gauss\n" + body)
     expected = np.random.RandomState(np.array([3, 1], np.uint32)).normal()
     assert jobs.shard("mine.py:fit", [3]) == [expected]
-    assert not plugins.observed().random_on_import
+    assert not plugins.dependencies().random_on_import
 
 
 def test_a_library_that_draws_as_it_loads_shifts_no_number(jobs, monkeypatch):
@@ -73,7 +74,7 @@ def test_a_library_that_draws_as_it_loads_shifts_no_number(jobs, monkeypatch):
     jobs.write("mine.py", "def fit(data, rng):\n" + body)
     first, again = jobs.shard("mine.py:fit", [1, 1])
     assert first == again
-    assert not plugins.observed().random_on_import
+    assert not plugins.dependencies().random_on_import
 
 
 def test_changes_in_place_do_not_reach_the_next_replication(jobs):
@@ -156,9 +157,9 @@ def test_inputs_and_versions_are_observed_but_outputs_and_libraries_are_not(jobs
     assert jobs.shard("mine.py:fit", range(2)) == [7, 7]
     Path("unrelated.txt").write_text("")
     Path("unrelated.txt").read_text()
-    dependencies = plugins.observed()
+    dependencies = plugins.dependencies()
     names = ["a.npy", "b.csv", "c.parquet", "far/elsewhere_module.py"]
-    assert dependencies.files == {name: plugins.file_hash(name) for name in names}
+    assert dependencies.files == {name: file_hash(name) for name in names}
     assert dependencies.versions.pop("elsewhere_module") == "0.3"
     assert dependencies.versions.items() >= {(n, version(n)) for n in ("pandas", "numpy", "PyYAML")}
     assert plugins.current_versions([*dependencies.versions, "absent"]) == dependencies.versions | {
@@ -170,9 +171,7 @@ def test_inputs_and_versions_are_observed_but_outputs_and_libraries_are_not(jobs
     time.sleep(0.05)
     assert jobs.replicate("mine.py:fit", 2)[0].estimate == 17
     assert (
-        plugins.observed().files["b.csv"]
-        == plugins.file_hash("b.csv")
-        != dependencies.files["b.csv"]
+        plugins.dependencies().files["b.csv"] == file_hash("b.csv") != dependencies.files["b.csv"]
     )
 
 
@@ -192,7 +191,7 @@ def test_a_database_is_an_input_unless_the_plugin_changes_it(jobs):
         """,
     )
     jobs.shard("mine.py:fit", range(2))
-    assert list(plugins.observed().files) == ["in.db"]
+    assert list(plugins.dependencies().files) == ["in.db"]
 
 
 def test_docstrings_can_be_left_out_of_a_revision(jobs):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from dmlsweep.files import file_hash
 
 import dmlsweep
 from dmlsweep import InputError, plugins
@@ -206,7 +207,7 @@ def test_sourced_files_are_frozen_and_other_reads_are_observed(jobs):
     jobs.write("lib/helpers.R", "value <- function() 2")
     assert jobs.replicate("lib/est.R:fit", 0)[0].estimate == 111
     names = ("lib/late.R", "table.csv")
-    assert plugins.observed().files == {name: plugins.file_hash(name) for name in names}
+    assert plugins.dependencies().files == {name: file_hash(name) for name in names}
 
 
 @needs_r
@@ -227,7 +228,7 @@ def test_glmnet_and_its_version(jobs):
     assert jobs.shard("est.R:fit", [0]) == pytest.approx(
         [jobs.replicate("naive-ols", 0)[0].estimate], abs=1e-5
     )
-    versions = plugins.observed().versions
+    versions = plugins.dependencies().versions
     assert versions["R:glmnet"] == installed.stdout
     assert plugins.current_versions([*versions, "R:absent"]) == versions | {"R:absent": None}
 

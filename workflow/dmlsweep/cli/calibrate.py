@@ -48,7 +48,7 @@ def run(arguments: Namespace) -> None:
     truths = list(dict.fromkeys(arguments.truth or _DEFAULT_TRUTHS))
     _check_study(methods, truths, table_file, arguments.theta)
 
-    table, _ = inputs.load(arguments)
+    table, _ = inputs.load_table(arguments)
     data = _absorbed_as_controls(table)
     theta = arguments.theta
     if theta is None:

@@ -22,7 +22,7 @@ from dmlsweep.estimators.registry import DEFAULT_METHOD
 
 
 def run(arguments: Namespace) -> int:
-    names, settings = arguments.method or [DEFAULT_METHOD], inputs.settings(arguments.set)
+    names, settings = arguments.method or [DEFAULT_METHOD], inputs.parse_settings(arguments.set)
     estimands = _estimands(arguments.estimand or [], settings, names)
     plan = method_options.distribute(names, settings)
     inputs.check_output(arguments.plot, plot.SUFFIXES, arguments.file)
@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> int:
     if arguments.residuals and estimands and THETA.name not in estimands:
         raise InputError("--residuals are those behind theta; add it to --estimand")
 
-    data, row_numbers = inputs.load(arguments)
+    data, row_numbers = inputs.load_table(arguments)
     fitter, results = Fitter(data, arguments.seed, arguments.level), []
     # A reader who named no estimand also gets the default method's ATE and ATT.
     adds_averages = not (estimands or arguments.json) and is_two_valued(data.d)

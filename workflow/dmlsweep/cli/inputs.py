@@ -20,7 +20,7 @@ from dmlsweep.tables.frame import from_frame
 from dmlsweep.tables.readers.files import read_table
 
 
-def settings(pairs: Iterable[str]) -> dict[str, Any]:
+def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
     """Parse the KEY=VALUE pairs of --set. A value is read as it would be in a study file."""
     parsed = {}
     for pair in pairs:
@@ -36,7 +36,7 @@ def settings(pairs: Iterable[str]) -> dict[str, Any]:
     return parsed
 
 
-def load(arguments: Namespace) -> tuple[Data, pd.Index]:
+def load_table(arguments: Namespace) -> tuple[Data, pd.Index]:
     """Read and code the table. Also return the file's row numbers, for used and dropped rows."""
     frame = read_table(
         arguments.file,
@@ -80,4 +80,4 @@ def plain_plugin_errors(*used: object) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, InputError | MemoryError) or not any(map(plugins.is_reference, used)):
             raise
-        raise InputError(plugins.describe(error)) from error
+        raise InputError(plugins.describe_error(error)) from error

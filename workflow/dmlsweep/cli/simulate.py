@@ -14,7 +14,7 @@ from dmlsweep.core.estimands import ESTIMANDS
 
 def run(arguments: Namespace) -> None:
     inputs.check_output(arguments.output, writing.SUFFIXES)
-    parameters = inputs.settings(arguments.set)
+    parameters = inputs.parse_settings(arguments.set)
     plugins.check("design", arguments.design, parameters)
     with inputs.plain_plugin_errors(arguments.design):
         design = plugins.design(arguments.design, parameters)

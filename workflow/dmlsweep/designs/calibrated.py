@@ -31,7 +31,7 @@ class Calibrated(Design):
     # The path of a coded table, as written by `dmlsweep calibrate`.
     table: str
     # The learner that fits g and m.
-    truth: Annotated[Any, AfterValidator(registry.checked)]
+    truth: Annotated[Any, AfterValidator(registry.check_learner)]
     theta: Number = 0.0
     # How many of the table's rows each replication draws. None takes them all.
     n: Whole | None = Field(None, ge=20)

@@ -17,7 +17,7 @@ from pydantic import Field
 
 from dmlsweep.core.data import Data
 from dmlsweep.core.options import Number, Whole
-from dmlsweep.designs import shapes
+from dmlsweep.designs import confounders
 from dmlsweep.designs.base import DataShape, Design
 from dmlsweep.designs.partially_linear import Equation, Treatment, draw_partially_linear
 from dmlsweep.designs.sampling import NoiseDistribution, toeplitz_normal
@@ -90,7 +90,7 @@ class _StressModel(NamedTuple):
     treatment_scale: np.ndarray | float = 1.0
 
 
-def _numbered(x: np.ndarray) -> shapes.NumberedColumns:
+def _numbered(x: np.ndarray) -> confounders.NumberedColumns:
     """The first ten columns of x (n, p), numbered from 1 as in the equations."""
     return dict(enumerate(x[:, :_SIGNAL_COLUMNS].T.astype(float), start=1))
 
@@ -218,7 +218,7 @@ def _weak_overlap(rng: np.random.Generator, z: np.ndarray) -> _StressModel:
 
 
 def _one_confounder(
-    shape: shapes.Confounder, rng: np.random.Generator, z: np.ndarray
+    shape: confounders.Confounder, rng: np.random.Generator, z: np.ndarray
 ) -> _StressModel:
     """g = c + 0.5x₇ and m = 0.8c + 0.4x₉, for a confounder c from `shapes`."""
     x = _numbered(z)
@@ -242,5 +242,5 @@ _KINDS: dict[str, Callable[[np.random.Generator, np.ndarray], _StressModel]] = {
     "heavy-tails": _heavy_tails,
     "heteroskedastic": _heteroskedastic,
     "weak-overlap": _weak_overlap,
-    **{kind: partial(_one_confounder, shape) for kind, shape in shapes.CONFOUNDERS.items()},
+    **{kind: partial(_one_confounder, shape) for kind, shape in confounders.CONFOUNDERS.items()},
 }

@@ -9,7 +9,7 @@ from dmlsweep.estimators.dml.iv import LateModel
 from dmlsweep.estimators.dml.learner_controls import LearnerControls
 from dmlsweep.estimators.dml.panel import PanelModel
 from dmlsweep.estimators.dml.plr import PartiallyLinearModel
-from dmlsweep.estimators.dsl_plus.averages.model import SearchedArms, applies
+from dmlsweep.estimators.dsl_plus.averages.model import SearchedArms, uses_spline_search
 from dmlsweep.estimators.dsl_plus.theta.model import SearchedModel
 from dmlsweep.estimators.linear.ols import true_terms
 from dmlsweep.estimators.options import CrossFitOptions
@@ -32,7 +32,9 @@ def on_true_terms(data: Data, rng: np.random.Generator, options: CrossFitOptions
 
 def _models(data: Data, controls: LearnerControls, options: CrossFitOptions) -> list[Model]:
     # The spline search needs one set of controls for both equations, which an oracle lacks.
-    uses_splines = controls.for_outcome is controls.for_treatment and applies(data, options)
+    uses_splines = controls.for_outcome is controls.for_treatment and uses_spline_search(
+        data, options
+    )
     arm_fitter: ArmFitter = SearchedArms if uses_splines else LearnedArms
 
     models: list[Model] = []

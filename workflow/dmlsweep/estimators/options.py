@@ -27,7 +27,7 @@ _ONE_OR_MORE = (Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_
 Score = Literal["partialling-out", "instrumented"]
 Scores = Annotated[list[Score], *_ONE_OR_MORE]
 EstimandNames = Annotated[list[Literal[*ESTIMANDS]], *_ONE_OR_MORE]  # type: ignore[valid-type]
-Library = Annotated[list[Annotated[Any, AfterValidator(learners.checked)]], *_ONE_OR_MORE]
+Library = Annotated[list[Annotated[Any, AfterValidator(learners.check_learner)]], *_ONE_OR_MORE]
 
 
 # The score of every cross-fitted estimand but θ.

@@ -12,7 +12,7 @@ from dmlsweep.learners.screening import strongest
 _UNCLIPPED_SDS = 3.5
 
 
-def bounded(columns: np.ndarray, train: np.ndarray) -> np.ndarray:
+def clip_to_training_range(columns: np.ndarray, train: np.ndarray) -> np.ndarray:
     """Clip `columns` (k, n) to their range in `train` (k, training rows).
 
     Powers and products of the result level off, instead of extrapolating to an outlying row.
@@ -22,14 +22,14 @@ def bounded(columns: np.ndarray, train: np.ndarray) -> np.ndarray:
     return columns.clip(low[:, None], high[:, None])
 
 
-def many_valued(columns: np.ndarray) -> np.ndarray:
+def has_many_values(columns: np.ndarray) -> np.ndarray:
     """Mark the columns with more than two values, as (k,). Any function of the others is linear."""
     low = columns.min(axis=1, keepdims=True)
     high = columns.max(axis=1, keepdims=True)
     return ((columns > low) & (columns < high)).any(axis=1)
 
 
-def curves(columns: np.ndarray) -> np.ndarray:
+def nonlinear_terms(columns: np.ndarray) -> np.ndarray:
     """Return x², x³, |x| and tanh(1.5x) of each column x, as (4k, n), with all squares first."""
     squares = columns * columns
     return np.vstack([squares, squares * columns, np.abs(columns), np.tanh(1.5 * columns)])

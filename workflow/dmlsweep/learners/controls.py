@@ -25,7 +25,7 @@ _FEWEST_CHUNK_COLUMNS = 16
 _LEAST_VARIANCE_SHARE = 1e-4
 
 
-def chunks(p: int, n: int) -> list[slice]:
+def column_blocks(p: int, n: int) -> list[slice]:
     """The blocks in which to pass over p columns of n rows."""
     return blocks(p, max(_FEWEST_CHUNK_COLUMNS, _CHUNK_VALUES // n))
 
@@ -71,7 +71,7 @@ class Controls:
         columns = np.empty((p, n), np.float32)
         sort_keys = np.empty(p)
         count = 0
-        for chunk in chunks(p, n):
+        for chunk in column_blocks(p, n):
             unit, varying = unit_columns(x[:, chunk])
             filled = slice(count, count + len(varying))
             count += len(varying)
@@ -86,7 +86,7 @@ class Controls:
         return cls(columns[:count], x)
 
     @cached_property
-    def row_products(self) -> np.ndarray:
+    def row_gram(self) -> np.ndarray:
         """(n, n): XX', the Gram matrix of the rows, which serves every fold when p > n."""
         return self.columns.T @ self.columns
 
@@ -95,7 +95,7 @@ class Controls:
         """The columns that nearly always have one value, with their other entries."""
         return find_sparse_columns(self.columns)
 
-    def keeping_sparse(self, scaling: Scaling) -> Scaling:
+    def centred_at_modes(self, scaling: Scaling) -> Scaling:
         """`scaling`, but with each sparse column centred at its mode, so that it stays sparse.
 
         In a regression with an intercept, that changes the intercept alone.
@@ -103,7 +103,9 @@ class Controls:
         centres = np.where(self.sparse.is_sparse, self.sparse.mode, scaling.mean)
         return Scaling(centres, scaling.inverse_sd)
 
-    def spread(self, row_sets: Sequence[np.ndarray], values: Sequence[np.ndarray]) -> np.ndarray:
+    def averaging_matrix(
+        self, row_sets: Sequence[np.ndarray], values: Sequence[np.ndarray]
+    ) -> np.ndarray:
         """(k, n): for each of k sets of rows, its `values` divided by its size, and 0 elsewhere.
 
         The product of the result with a column x is the mean of values · x over each set.
@@ -113,11 +115,13 @@ class Controls:
             vector[rows] = set_values / len(rows)
         return matrix
 
-    def products(self, vectors: np.ndarray) -> np.ndarray:
+    def inner_products(self, vectors: np.ndarray) -> np.ndarray:
         """(k, p): the inner product of each of the `vectors` (k, n) with each column."""
-        return np.hstack([vectors @ self.columns[chunk].T for chunk in chunks(self.p, self.n)])
+        return np.hstack(
+            [vectors @ self.columns[chunk].T for chunk in column_blocks(self.p, self.n)]
+        )
 
-    def shares(self, row_sets: Sequence[np.ndarray], weights: Weights = None) -> np.ndarray:
+    def weight_shares(self, row_sets: Sequence[np.ndarray], weights: Weights = None) -> np.ndarray:
         """(k, n): each row's share of the weight of each of k sets of rows.
 
         The product of the result with a column is the column's weighted mean over each set.
@@ -126,7 +130,7 @@ class Controls:
         for rows in row_sets:
             rescaled = on_rows(weights, rows)
             set_weights.append(np.ones(len(rows)) if rescaled is None else rescaled)
-        return self.spread(row_sets, set_weights)
+        return self.averaging_matrix(row_sets, set_weights)
 
     def scalings(self, row_sets: Sequence[np.ndarray], weights: Weights = None) -> list[Scaling]:
         """The weighted mean and 1/SD of every column over each set of rows. `weights` are (n,).
@@ -136,9 +140,9 @@ class Controls:
         are already centred over all rows.
         """
         distinct = {rows.tobytes(): rows for rows in row_sets}
-        shares = self.shares(list(distinct.values()), weights)
+        shares = self.weight_shares(list(distinct.values()), weights)
         mean, mean_square = np.empty((2, len(distinct), self.p), np.float32)
-        for chunk in chunks(self.p, self.n):
+        for chunk in column_blocks(self.p, self.n):
             mean[:, chunk] = shares @ self.columns[chunk].T
             mean_square[:, chunk] = shares @ np.square(self.columns[chunk]).T
         variance = mean_square - mean**2

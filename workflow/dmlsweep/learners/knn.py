@@ -40,7 +40,7 @@ _LARGEST_FINITE = np.finfo(np.float32).max
 
 
 def knn(batch: Batch) -> list[Prediction]:
-    if batch.published:
+    if batch.uses_published_settings:
         return _fit_published(batch)
     signals = task_signals(batch)
     return parallel_map(lambda task: _fit_tuned(batch, task, signals[task]), batch.tasks)
@@ -92,7 +92,7 @@ def _predict(
 ) -> np.ndarray:
     """Predict at `queries` (columns, m) from `train` (columns, n), which is taken at `rows`."""
     target = task.target[rows]
-    weights = task.counts(rows)
+    weights = task.effective_counts(rows)
     half_norms = 0.5 * np.einsum("ji,ji->i", train, train)
     means = []
     for part in blocks(queries.shape[1], _QUERIES_AT_ONCE):

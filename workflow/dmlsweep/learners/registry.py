@@ -24,7 +24,7 @@ class Learner(NamedTuple):
     reads: tuple[str, ...] = ()
 
 
-class Supplied(str):
+class SuppliedLearner(str):
     """The name of a learner in a plug-in. A subclass in `plugins` knows how to load it."""
 
     def prototype(self) -> Any:
@@ -59,9 +59,9 @@ def _is_built_in(learner: Any) -> bool:
     return isinstance(learner, str) and learner in LEARNERS
 
 
-def checked(learner: Any) -> Any:
+def check_learner(learner: Any) -> Any:
     """Return `learner` if a library may hold it, and otherwise raise an InputError."""
-    if _is_built_in(learner) or isinstance(learner, Supplied) or hasattr(learner, "fit"):
+    if _is_built_in(learner) or isinstance(learner, SuppliedLearner) or hasattr(learner, "fit"):
         return learner
     raise unknown("learner", learner, LEARNERS)
 
@@ -103,5 +103,5 @@ def load(learner: Any) -> Callable[..., Any]:
         return resolve_name(f"{__package__}.{LEARNERS[learner].function}")
     from dmlsweep.learners.external import scikit_learn
 
-    source = learner.prototype() if isinstance(learner, Supplied) else learner
+    source = learner.prototype() if isinstance(learner, SuppliedLearner) else learner
     return partial(scikit_learn, source, learner)

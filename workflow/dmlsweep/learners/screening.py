@@ -18,7 +18,7 @@ import numpy as np
 
 from dmlsweep.core.kernels import kernel
 from dmlsweep.core.standardise import standardised
-from dmlsweep.learners.controls import Controls, chunks
+from dmlsweep.learners.controls import Controls, column_blocks
 from dmlsweep.learners.task import Batch, Task
 from dmlsweep.learners.weights import Weights, weighted
 
@@ -38,7 +38,7 @@ _TALLIES_PER_BIN = 8
 _FULL_SCALE = 2.0**30
 
 
-def signals(
+def marginal_signals(
     controls: Controls,
     row_sets: Sequence[np.ndarray],
     targets: Sequence[np.ndarray],
@@ -59,12 +59,12 @@ def signals(
         absolute = standardised(np.abs(standard), set_weights)
         absolute_deviations.append(weighted(absolute, set_weights))
     # (2 × sets, n), such that a product with a column is a covariance within one set.
-    both = controls.spread([*row_sets, *row_sets], standard_targets + absolute_deviations)
+    both = controls.averaging_matrix([*row_sets, *row_sets], standard_targets + absolute_deviations)
     targets_only = both[: len(row_sets)]
 
     linear = np.empty((len(row_sets), controls.p), np.float32)
     quadratic = np.empty((2 * len(row_sets), controls.p), np.float32)
-    for part in chunks(controls.p, controls.n):
+    for part in column_blocks(controls.p, controls.n):
         columns = controls.columns[part]
         squares = _capped_squares(columns)
         variance = np.einsum("ji,ji->j", squares, squares) / controls.n - squares.mean(axis=1) ** 2
@@ -85,7 +85,7 @@ def _capped_squares(columns: np.ndarray) -> np.ndarray:
     return squares
 
 
-def shape_signals(columns: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def binned_signals(columns: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Return the share of each target's variance that each column's bins explain, as (k, p).
 
     `columns` (p, n) are standardised, and `targets` (k, n) are centred. The share is the
@@ -161,7 +161,7 @@ def _compute_task_signals(batch: Batch) -> dict[Task, np.ndarray]:
                 targets.append(task.target[rows])
                 weights.append(task.weights_on(rows))
             indices.append(index_of_set[key])
-    all_signals = signals(batch.controls, row_sets, targets, weights)
+    all_signals = marginal_signals(batch.controls, row_sets, targets, weights)
     return {task: all_signals[indices] for task, indices in indices_of_task.items()}
 
 

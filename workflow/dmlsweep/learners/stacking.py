@@ -26,7 +26,7 @@ _FATAL_ERRORS = (InputError, ImportError, NumbaError)
 _EXTRAPOLATION = 0.25
 
 
-class Candidates(NamedTuple):
+class LibraryPredictions(NamedTuple):
     """What a library of learners gave on one batch."""
 
     # For each learner that ran, by its index in the library: a prediction for each task.
@@ -35,12 +35,12 @@ class Candidates(NamedTuple):
     failures: list[str]
 
 
-def run_library(batch: Batch) -> Candidates:
+def run_library(batch: Batch) -> LibraryPredictions:
     """Run every learner. One that fails on these data is recorded and left out, unless all fail.
 
     A fault of the machine or of the installation is raised, lest it change the stack's numbers.
     """
-    candidates = Candidates({}, [])
+    candidates = LibraryPredictions({}, [])
     for index, name in enumerate(registry.names(batch.library)):
         try:
             candidates.predictions[index] = _run_learner(batch.library[index], batch)
@@ -77,7 +77,7 @@ def _with_inner_predictions(learner: Any, batch: Batch) -> list[Prediction]:
             return predictions
         inner_tasks = []
         for task in batch.tasks:
-            inner_tasks += task.refits()
+            inner_tasks += task.inner_tasks()
         refits = iter(predict(replace(batch, tasks=inner_tasks)))
     completed = []
     for task, prediction in pairs:

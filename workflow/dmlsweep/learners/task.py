@@ -61,7 +61,7 @@ class Task:
         """The sample weights of `rows`, rescaled to a mean of one."""
         return on_rows(self.weights, rows)
 
-    def counts(self, rows: np.ndarray) -> np.ndarray:
+    def effective_counts(self, rows: np.ndarray) -> np.ndarray:
         """The weights of `rows`, rescaled to add up to Kish's effective sample size, (Σw)² / Σw².
 
         A limit such as the smallest leaf size then counts effective rows.
@@ -69,7 +69,7 @@ class Task:
         weights = self.weights_on(rows)
         return np.ones(len(rows)) if weights is None else weights / np.mean(weights**2)
 
-    def total(self, losses: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def total_loss(self, losses: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The weighted sum of `losses` (..., len(rows)) over the rows.
 
         The weights are not rescaled, so that the sums of different splits can be added.
@@ -89,7 +89,7 @@ class Task:
                 break
         return splits
 
-    def refits(self) -> list["Task"]:
+    def inner_tasks(self) -> list["Task"]:
         """A task for each inner split, which tunes on the remaining inner folds."""
         folds = np.empty(len(self.target), np.int64)
         folds[self.train] = self.inner_folds
@@ -137,7 +137,7 @@ class Batch:
     _shared: dict[str, Any] = field(default_factory=dict, init=False)
 
     @property
-    def published(self) -> bool:
+    def uses_published_settings(self) -> bool:
         """Whether learners take the settings of the papers, and not our tuned ones."""
         return self.options.get("settings") == "published"
 

@@ -19,7 +19,7 @@ def weighted(values: np.ndarray, weights: Weights) -> np.ndarray:
     return values if weights is None else values * weights.astype(values.dtype, copy=False)
 
 
-def roots(weights: Weights) -> Weights:
+def square_roots(weights: Weights) -> Weights:
     """√w. Least squares on rows that are multiplied by these is weighted least squares."""
     return None if weights is None else np.sqrt(weights)
 

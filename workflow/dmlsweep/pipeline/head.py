@@ -152,7 +152,7 @@ class HeadProcess:
             dag.forcerun = {*dag.forcerun, "report"}
         outcome = execute()
         logger.info(self.plan.summary())
-        if precision.settle(self.study).undecided:
+        if precision.set_planned_counts(self.study).undecided:
             most = sum(entry.cap for entry in self.study.entries)
             logger.info(f"  precision:          later rounds may take the total to {most:,}")
         return outcome
@@ -204,11 +204,11 @@ class HeadProcess:
             workflow.execution_settings = execution
         return None
 
-    def _replan(self) -> precision.Standing:
+    def _replan(self) -> precision.UnmetTargets:
         """Update each scenario's count of replications from the store, and drop the cached plan."""
         for name in ("plan", "counts"):
             self.__dict__.pop(name, None)
-        return precision.settle(self.study)
+        return precision.set_planned_counts(self.study)
 
     def _freeze_plan(self) -> None:
         """Write down what the jobs will read, and give them that in place of the study."""

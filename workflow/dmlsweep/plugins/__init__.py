@@ -18,11 +18,11 @@ from dmlsweep.estimators import registry
 from dmlsweep.estimators.method import Method
 from dmlsweep.plugins.adapters import PluginDesign, PluginMethod, with_learners
 from dmlsweep.plugins.cpu_time import child_seconds
-from dmlsweep.plugins.opened_files import ABSENT, file_hash
-from dmlsweep.plugins.r.process import stop as stop_helpers
+from dmlsweep.plugins.opened_files import ABSENT
+from dmlsweep.plugins.r.process import stop as stop_r
 from dmlsweep.plugins.randomness import reseed
 from dmlsweep.plugins.references import Snapshot, check_name, is_reference, split
-from dmlsweep.plugins.runtime import current_versions, describe, is_loading, observed, pin
+from dmlsweep.plugins.runtime import current_versions, dependencies, describe_error, is_loading, pin
 from dmlsweep.plugins.snapshots import (
     check,
     check_call,
@@ -41,20 +41,19 @@ __all__ = [
     "check_name",
     "child_seconds",
     "current_versions",
-    "describe",
+    "dependencies",
+    "describe_error",
     "design",
-    "file_hash",
     "is_loading",
     "is_reference",
     "method",
-    "observed",
     "parameters",
     "pin",
     "reseed",
     "revision",
     "snapshot",
     "split",
-    "stop_helpers",
+    "stop_r",
     "used_options",
 ]
 

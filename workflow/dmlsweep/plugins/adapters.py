@@ -20,9 +20,9 @@ from dmlsweep.core.estimate import ANDERSON_RUBIN, DEFAULT_LEVEL, Estimate
 from dmlsweep.core.key import NO_SCORE
 from dmlsweep.errors import InfeasibleError, InputError
 from dmlsweep.estimators.method import Method
-from dmlsweep.learners.registry import Supplied
+from dmlsweep.learners.registry import SuppliedLearner
 from dmlsweep.plugins import runtime, snapshots
-from dmlsweep.plugins.caught_warnings import caught
+from dmlsweep.plugins.caught_warnings import recording_warnings
 from dmlsweep.plugins.python import modules
 from dmlsweep.plugins.r import objects, process
 from dmlsweep.plugins.references import is_r, is_reference, split
@@ -44,7 +44,7 @@ class PluginMethod(Method):
 
     @cached_property
     def _parameters(self) -> list[str]:
-        return snapshots.parameters(self.name, runtime.current(split(self.name)[0]))
+        return snapshots.parameters(self.name, runtime.current_snapshot(split(self.name)[0]))
 
     def check(self, data: Data) -> None:
         # A study may well try an estimator that ignores something, and scores it against the truth.
@@ -60,7 +60,7 @@ class PluginMethod(Method):
 
     def _reads(self, field: str) -> bool:
         """Whether its code names the field, or hands the data on to `dmlsweep.estimate`."""
-        words = snapshots.words(runtime.current(split(self.name)[0]))
+        words = snapshots.words(runtime.current_snapshot(split(self.name)[0]))
         return field in words or "estimate()" in words
 
     def run(self, data: Data, rng: np.random.Generator, level: float) -> list[Estimate]:
@@ -86,13 +86,13 @@ class PluginMethod(Method):
         self, data: Data, rng: np.random.Generator, level: float
     ) -> tuple[list[Estimate], list[str]]:
         file, name = split(self.name)
-        snapshot = runtime.current(file)
+        snapshot = runtime.current_snapshot(file)
         function = modules.function(snapshot, name)
         self._names_level_when_loaded = _names_level(function)
         arguments = ({"level": level} if self._names_level_when_loaded else {}) | _copied(
             self.options
         )
-        with modules.calling(snapshot), caught() as messages:
+        with modules.calling(snapshot), recording_warnings() as messages:
             # A plug-in that centres in place must not change what the next one sees.
             result = function(data.copy(), rng, **arguments)
         returned = list(result) if isinstance(result, list | tuple) else [result]
@@ -110,7 +110,7 @@ class PluginMethod(Method):
     ) -> tuple[list[Estimate], list[str]]:
         file, name = split(self.name)
         arguments = {"data": objects.from_data(data), "options": self.options, "level": level}
-        result, messages = process.call(runtime.current(file), name, rng, **arguments)
+        result, messages = process.call(runtime.current_snapshot(file), name, rng, **arguments)
         with _errors_naming(self.name):
             return objects.to_estimates(result), messages
 
@@ -127,7 +127,7 @@ class PluginDesign:
 
     def replicate(self, rng: np.random.Generator, replication: int) -> Data:
         file, name = split(self.name)
-        snapshot = runtime.current(file)
+        snapshot = runtime.current_snapshot(file)
         if is_r(file):
             result, messages = process.call(snapshot, name, rng, options=self.parameters)
             for text in messages:
@@ -142,7 +142,7 @@ class PluginDesign:
         return data
 
 
-class PluginLearner(Supplied):
+class PluginLearner(SuppliedLearner):
     def prototype(self) -> Any:
         return runtime.load(self)
 

@@ -37,7 +37,7 @@ def _record(message: Warning | str, category: type[Warning], *_: Any, **__: Any)
 
 
 @contextmanager
-def caught() -> Iterator[list[str]]:
+def recording_warnings() -> Iterator[list[str]]:
     """Yield a list that fills with the block's warnings. The filters in force still apply.
 
     Entering `catch_warnings` makes Python forget what it has shown, so a warning that an earlier

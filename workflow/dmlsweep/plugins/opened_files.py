@@ -35,7 +35,7 @@ _EVENTS = {"open", "os.rename", "sqlite3.connect", *_SPAWN_EVENTS}
 _TICK_NS = 10_000_000
 
 
-def file_hash(path: str | Path) -> str:
+def hash_or_absent(path: str | Path) -> str:
     """The file's hash, or ABSENT if there is no such file."""
     try:
         return files.file_hash(path)
@@ -166,7 +166,7 @@ class FileWatcher:
         if path not in self._hashes:
             self._first_read.add(path)
         with self._hook_paused():
-            self._hashes[path] = file_hash(path)
+            self._hashes[path] = hash_or_absent(path)
             self._fingerprints[path] = fingerprint
 
     def on_audit_event(self, event: str, arguments: tuple[Any, ...]) -> None:

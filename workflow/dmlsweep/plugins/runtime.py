@@ -48,7 +48,7 @@ def pin(snapshots: Mapping[str, Snapshot]) -> None:
             _libraries.update(source.imported_libraries(plugin))
 
 
-def current(file: str) -> Snapshot:
+def current_snapshot(file: str) -> Snapshot:
     """The file's pinned snapshot, or else a fresh one."""
     return pinned.get(file) or snapshot(Path(file))
 
@@ -56,7 +56,7 @@ def current(file: str) -> Snapshot:
 def load(reference: str) -> Any:
     """Run a Python file, once for each version of it, and return the named object."""
     file, name = split(reference)
-    return modules.load(current(file), name)
+    return modules.load(current_snapshot(file), name)
 
 
 def is_loading() -> bool:
@@ -64,7 +64,7 @@ def is_loading() -> bool:
     return process.is_loading or randomness.is_importing()
 
 
-def observed() -> PluginDependencies:
+def dependencies() -> PluginDependencies:
     """What the plug-ins have used since they were pinned."""
     versions = dict(process.versions)
     for library in sorted(_libraries):
@@ -74,7 +74,7 @@ def observed() -> PluginDependencies:
 
 
 def current_versions(names: Iterable[str]) -> dict[str, str | None]:
-    """Look up the installed version for each name that `observed` gave. No plug-in is run."""
+    """Look up the installed version for each name that `dependencies` gave. No plug-in is run."""
     names = list(names)
     r_names = [name for name in names if name.partition(":")[0] == "R"]
     r_versions = process.installed_versions(r_names)
@@ -108,7 +108,7 @@ def _library_versions(library: str) -> dict[str, str]:
     return {name: version for name, version in versions.items() if version}
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Word the error as one line, which starts with where in a plug-in it arose."""
     if isinstance(error, process.RError):
         return str(error)

@@ -33,7 +33,7 @@ _PLUGIN_MISTAKE = re.compile(
 )
 
 
-def ends_the_job(error: BaseException, runs_plugins: bool) -> MemoryError | OSError | None:
+def job_ending_fault(error: BaseException, runs_plugins: bool) -> MemoryError | OSError | None:
     """Return the fault of the machine behind `error`, or None if it is the replication's own."""
     # SIGKILL most often comes from the kernel, when memory runs out.
     if isinstance(error, subprocess.CalledProcessError):

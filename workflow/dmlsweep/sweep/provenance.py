@@ -89,7 +89,7 @@ class ProvenanceTracker:
         versions |= base_versions()
         if not self._cell.snapshots:
             return Provenance(versions, {})
-        used = plugins.observed()
+        used = plugins.dependencies()
         return Provenance(used.versions | versions, dict(used.files), used.random_on_import)
 
 

@@ -38,7 +38,7 @@ def is_missing(column: Column) -> np.ndarray:
     return column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
 
 
-class Reader:
+class ColumnReader:
     """Converts the columns of one table, which share a decimal mark."""
 
     def __init__(self, frame: pd.DataFrame, decimal: str | None, file_mark: str | None) -> None:

@@ -9,11 +9,11 @@ from dmlsweep.core.data import Data, check_imputations, check_size
 from dmlsweep.errors import InputError, unknown
 from dmlsweep.estimators.checks import identification
 from dmlsweep.tables.cells import tidy
-from dmlsweep.tables.coding.coder import Coder
-from dmlsweep.tables.coding.missing import without_codes
-from dmlsweep.tables.coding.roles import Finder, Roles, row_names
-from dmlsweep.tables.coding.steps import Coding
-from dmlsweep.tables.columns import DECIMAL_MARK, Reader
+from dmlsweep.tables.coding.coder import RoleCoder
+from dmlsweep.tables.coding.missing import blank_missing_codes
+from dmlsweep.tables.coding.roles import ColumnFinder, Roles, row_name_column
+from dmlsweep.tables.coding.steps import CodingSteps
+from dmlsweep.tables.columns import DECIMAL_MARK, ColumnReader
 from dmlsweep.tables.labels import VALUE_LABELS
 
 # Past this many columns, pandas' cost for each column outweighs that of a copy.
@@ -108,7 +108,7 @@ def from_frame(
         raise InputError("name either the treated level or the baseline, not both")
     frame, file_attributes = _tidied(frame)
     columns = frame.columns.tolist()
-    find = Finder(columns)
+    find = ColumnFinder(columns)
     roles = Roles(
         find.one(outcome),
         find.one(treatment),
@@ -120,20 +120,22 @@ def from_frame(
         set(find.several(categorical)),
     )
     excluded = find.several(exclude)
-    left_out = row_names(frame) if controls is None else {}
+    left_out = row_name_column(frame) if controls is None else {}
     names = roles.controls(find, columns, controls, {*excluded, *left_out})
 
-    used = frame.columns.isin([*names, *(name for _, name in roles.parts)])
-    table, coded_missing = without_codes(
+    used = frame.columns.isin([*names, *(name for _, name in roles.assignments)])
+    table, coded_missing = blank_missing_codes(
         frame.loc[:, used], _listed(missing_codes), {roles.cluster, roles.weights, *roles.absorb}
     )
     value_labels = {
         tidy(name): each for name, each in file_attributes.get(VALUE_LABELS, {}).items()
     }
-    coder = Coder(
-        Reader(frame, decimal, file_attributes.get(DECIMAL_MARK)), roles.categorical, value_labels
+    coder = RoleCoder(
+        ColumnReader(frame, decimal, file_attributes.get(DECIMAL_MARK)),
+        roles.categorical,
+        value_labels,
     )
-    coding = Coding(table, roles, coder, left_out, arms=baseline is not None)
+    coding = CodingSteps(table, roles, coder, left_out, arms=baseline is not None)
     coding.read_controls([name for name in names if name != roles.cluster], controls is not None)
     coding.drop_incomplete(missing)
     coding.code_targets(treated, event, baseline)

@@ -10,7 +10,7 @@ import numpy as np
 
 from dmlsweep.core.clustering import Clustering
 from dmlsweep.core.estimands import ATT, Estimand
-from dmlsweep.learners.controls import Controls, chunks
+from dmlsweep.learners.controls import Controls, column_blocks
 
 # A row has no counterpart in an arm if its propensity of that arm is below that of all the arm's
 # own rows. This share of the smaller side may stray below the edge without moving it.
@@ -106,5 +106,5 @@ def _effective_size(weights: np.ndarray) -> float:
 def _largest_imbalance(controls: Controls, untreated: np.ndarray, treated: np.ndarray) -> float:
     """The largest difference between the arms' weighted means of a control, in SDs."""
     contrast = treated / (treated.sum() or 1) - untreated / (untreated.sum() or 1)
-    blocks = chunks(controls.p, controls.n)
+    blocks = column_blocks(controls.p, controls.n)
     return max(float(np.abs(controls.columns[block] @ contrast).max()) for block in blocks)

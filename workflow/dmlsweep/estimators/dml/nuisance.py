@@ -15,7 +15,7 @@ from dmlsweep.estimators.dml.folds import Folds
 from dmlsweep.estimators.options import CrossFitOptions
 from dmlsweep.learners import registry as learners
 from dmlsweep.learners.controls import Controls
-from dmlsweep.learners.stacking import Candidates, run_library, stacking_weights
+from dmlsweep.learners.stacking import LibraryPredictions, run_library, stacking_weights
 from dmlsweep.learners.target import Target
 from dmlsweep.learners.task import Batch, Task
 
@@ -112,7 +112,9 @@ def _tasks(
     return tasks
 
 
-def _stack(nuisance: Nuisance, tasks: dict[int, Task], candidates: Candidates) -> NuisanceFit:
+def _stack(
+    nuisance: Nuisance, tasks: dict[int, Task], candidates: LibraryPredictions
+) -> NuisanceFit:
     """Combine the learners' predictions. `tasks` are keyed by their index in the batch."""
     target, n = nuisance.target, len(nuisance.target.values)
     row_weights = next(iter(tasks.values())).weights

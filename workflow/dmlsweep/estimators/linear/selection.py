@@ -17,8 +17,8 @@ from dmlsweep.estimators.linear.coefficients import checked_residual
 from dmlsweep.estimators.linear.ols import regress
 from dmlsweep.estimators.options import PenaltyOptions
 from dmlsweep.inference.draft import Draft
-from dmlsweep.learners.controls import chunks
-from dmlsweep.learners.linear.rigorous import LassoSelection, Selector
+from dmlsweep.learners.controls import column_blocks
+from dmlsweep.learners.linear.rigorous import LassoSelection, RigorousLasso
 
 
 def lasso(data: Data, rng: np.random.Generator, options: PenaltyOptions) -> list[Draft]:
@@ -68,7 +68,7 @@ class _ControlLasso:
         # (p, n) in single precision, filled a block at a time to spare a copy of x in double.
         columns = np.empty((data.p, data.n), np.float32)
         numbers: list[int] = []
-        for block in chunks(data.p, data.n):
+        for block in column_blocks(data.p, data.n):
             unit, varying = unit_columns(data.x[:, block])
             if span.rank > 1 or span.weights is not None:
                 unit = span.residual(unit.T).T
@@ -80,7 +80,7 @@ class _ControlLasso:
             numbers += (block.start + varying).tolist()
         root_weights = None if span.weights is None else span.root_weights
         self.fixed_effects = span
-        self.selector = Selector(columns[: len(numbers)], dict(options), rng, root_weights)
+        self.selector = RigorousLasso(columns[: len(numbers)], dict(options), rng, root_weights)
         # The column of x behind each of the selector's.
         self.column_numbers = np.array(numbers, dtype=int)
 

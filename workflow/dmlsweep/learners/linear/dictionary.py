@@ -13,7 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dmlsweep.core.parallel import parallel_map
-from dmlsweep.learners.basis import best_pairs, bounded, curves, many_valued
+from dmlsweep.learners.basis import (
+    best_pairs,
+    clip_to_training_range,
+    has_many_values,
+    nonlinear_terms,
+)
 from dmlsweep.learners.controls import Controls
 from dmlsweep.learners.linear.lasso import (
     PENALTY_FRACTIONS,
@@ -22,7 +27,7 @@ from dmlsweep.learners.linear.lasso import (
     cross_validated_fits,
 )
 from dmlsweep.learners.linear.lasso_path import PENALISED, RELAXED, LassoPath
-from dmlsweep.learners.screening import signals, strongest
+from dmlsweep.learners.screening import marginal_signals, strongest
 from dmlsweep.learners.task import Batch, Prediction, Task
 from dmlsweep.learners.weights import weighted
 
@@ -69,7 +74,7 @@ def _predict_both_variants(batch: Batch) -> list[tuple[Prediction, Prediction]]:
             residual = path.target - path.predict(path.rows, RELAXED, step)
             first_lassos.append(_FirstLasso(path, step, residual))
     # One pass over the controls screens them against every residual.
-    residual_signals = signals(
+    residual_signals = marginal_signals(
         batch.controls,
         [first.path.rows for first in first_lassos],
         [first.residual for first in first_lassos],
@@ -104,8 +109,10 @@ def _dictionary_path(task: Task, first: _FirstLasso, residual_signal: np.ndarray
     # The terms are built for all n rows, but every choice reads only the path's rows.
     columns = path.controls.take(np.arange(path.controls.n), linear, path.scaling)
     training = columns[: len(screened), path.rows]
-    clipped = bounded(columns[: len(screened)], training)
-    smooth_terms = curves(clipped[np.flatnonzero(many_valued(training))[:_NONLINEAR_COLUMNS]])
+    clipped = clip_to_training_range(columns[: len(screened)], training)
+    smooth_terms = nonlinear_terms(
+        clipped[np.flatnonzero(has_many_values(training))[:_NONLINEAR_COLUMNS]]
+    )
     left, right = best_pairs(training, weighted(first.residual, path.weights)[None], _PRODUCTS)
     dictionary = Controls(np.vstack([columns, smooth_terms, clipped[left] * clipped[right]]))
 

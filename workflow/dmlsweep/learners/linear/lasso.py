@@ -74,7 +74,7 @@ class CrossValidatedLasso:
         by_split = []
         for path, (_, rows) in zip(self.inner, self.task.splits, strict=True):
             row_losses = _row_losses(self.task, rows, path.linear_predictors(rows, steps))
-            by_split.append(self.task.total(row_losses, rows))
+            by_split.append(self.task.total_loss(row_losses, rows))
         self.losses = np.concatenate([self.losses, np.stack(by_split, axis=1)], axis=2)
         self.best_step = self.losses.sum(axis=1).argmin(axis=1).tolist()
 
@@ -211,7 +211,7 @@ def _fit_batch(batch: Batch, relax: bool) -> list[CrossValidatedLasso]:
     fits = []
     for task in batch.tasks:
         fractions = PENALTY_FRACTIONS
-        if batch.published:
+        if batch.uses_published_settings:
             fractions = _published_fractions(new_path(task, task.train, fractions, inner=False))
         paths = []
         for split in task.splits:

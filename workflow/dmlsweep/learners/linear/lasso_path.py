@@ -94,7 +94,7 @@ class LassoPath:
         self.weights = task.weights_on(rows)
         self.target_variance = variance(self.target, self.weights)
         self.penalties = fractions * np.sqrt(self.target_variance)
-        self._term_scaling = controls.keeping_sparse(scaling)
+        self._term_scaling = controls.centred_at_modes(scaling)
 
         # The indices of the controls in the working set, in the order in which they joined.
         self.working = np.empty(0, np.int64)
@@ -284,7 +284,9 @@ def absolute_scores(paths: Sequence[LassoPath]) -> Iterator[np.ndarray]:
     for controls, group in groupby(paths, key=lambda path: path.controls):
         sharing = list(group)
         residuals = [weighted(path.residual, path.weights) for path in sharing]
-        products = controls.products(controls.spread([path.rows for path in sharing], residuals))
+        products = controls.inner_products(
+            controls.averaging_matrix([path.rows for path in sharing], residuals)
+        )
         for path, residual, uncentred in zip(sharing, residuals, products, strict=True):
             # The products are with the columns as stored, so they are standardised afterwards.
             centred = uncentred - path.scaling.mean * np.float32(residual.sum() / len(residual))

@@ -4,7 +4,7 @@ import numpy as np
 
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.learners.task import Batch, Prediction
-from dmlsweep.learners.weights import mean, roots, weighted
+from dmlsweep.learners.weights import mean, square_roots, weighted
 
 # A singular value below this share of the largest counts as zero. The columns were rounded to
 # single precision, so an exact collinearity leaves about 1e-7.
@@ -33,7 +33,7 @@ def ols(batch: Batch) -> list[Prediction]:
         weights = task.weights_on(task.train)
         column_means = weighted(columns, weights).mean(axis=1, keepdims=True)
         target_mean = mean(target, weights)
-        root_weights = roots(weights)
+        root_weights = square_roots(weights)
         slopes = least_squares_slopes(
             weighted(columns - column_means, root_weights),
             weighted(target - target_mean, root_weights),

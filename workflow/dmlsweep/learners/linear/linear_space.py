@@ -17,8 +17,8 @@ import numpy as np
 from scipy.linalg.blas import ssyrk
 
 from dmlsweep.core.blocks import blocks
-from dmlsweep.learners.controls import Controls, Scaling, chunks
-from dmlsweep.learners.weights import Weights, mean, on_rows, roots, weighted
+from dmlsweep.learners.controls import Controls, Scaling, column_blocks
+from dmlsweep.learners.weights import Weights, mean, on_rows, square_roots, weighted
 
 # From this many columns on, a subset's Gram matrix is found by subtraction. The ridge then exceeds
 # the rounding error by far.
@@ -53,7 +53,7 @@ class _RowProducts:
     def __init__(self, controls: Controls, rows: np.ndarray) -> None:
         if len(rows) > _LARGEST_UNSHARED_SET * controls.n:
             self.rows = np.arange(controls.n)
-            self.matrix = controls.row_products
+            self.matrix = controls.row_gram
         else:
             self.rows = rows
             self.matrix = _inner_products(controls, rows)
@@ -82,14 +82,14 @@ class LinearSpace:
         self.rows = rows
         self._all_weights = weights
         self.weights = on_rows(weights, rows)
-        self._root_weights = roots(self.weights)
+        self._root_weights = square_roots(self.weights)
         self.dual = controls.p >= len(rows)
         if self.dual and products is None:
             products = _RowProducts(controls, rows)
         # The primal form has none.
         self._products = products
         # (n,): its product with a column is the column's weighted mean over `rows`.
-        (self._mean_weights,) = controls.shares([rows], weights)
+        (self._mean_weights,) = controls.weight_shares([rows], weights)
 
     @cached_property
     def _column_means(self) -> np.ndarray:
@@ -156,7 +156,7 @@ class LinearSpace:
         if products.covers(rows):
             uncentred[:, products.rows] = row_weights[:, products.rows] @ products.matrix
         else:
-            for block in chunks(self.controls.p, self.controls.n):
+            for block in column_blocks(self.controls.p, self.controls.n):
                 columns = self.controls.columns[block]
                 uncentred += [columns @ weights @ columns for weights in row_weights]
         return uncentred[:, rows] + (intercepts - (uncentred @ self._mean_weights)[:, None])

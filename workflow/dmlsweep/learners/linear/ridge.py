@@ -42,7 +42,7 @@ def _lanczos(gram: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return basis, images
 
 
-def predictions(
+def predict_for_penalties(
     space: LinearSpace, target: np.ndarray, penalties: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
     """(penalties, rows): fit `target`, which is on the rows of `space`, and predict at `rows`."""
@@ -67,12 +67,14 @@ def ridge(batch: Batch) -> list[Prediction]:
         for rows, validation in first.splits[:_TUNING_SPLITS]:
             inner_space = space.without(validation)
             for loss, task in zip(losses, tasks, strict=True):
-                predicted = predictions(inner_space, task.target[rows], penalties, validation)
-                loss += task.total(np.square(predicted - task.target[validation]), validation)
+                predicted = predict_for_penalties(
+                    inner_space, task.target[rows], penalties, validation
+                )
+                loss += task.total_loss(np.square(predicted - task.target[validation]), validation)
         results = []
         for loss, task in zip(losses, tasks, strict=True):
             best = penalties[[loss.argmin()]]
-            (predicted,) = predictions(space, task.target[task.train], best, task.test)
+            (predicted,) = predict_for_penalties(space, task.target[task.train], best, task.test)
             results.append(Prediction(predicted.clip(0, 1) if task.binary else predicted))
         return results
 

@@ -32,7 +32,7 @@ from dmlsweep.learners.linear.coordinate_descent import solve_lasso
 from dmlsweep.learners.linear.lasso import cross_validated_penalty
 from dmlsweep.learners.linear.least_squares import least_squares_slopes
 from dmlsweep.learners.task import Batch, Prediction, Task
-from dmlsweep.learners.weights import Weights, mean, roots, weighted
+from dmlsweep.learners.weights import Weights, mean, square_roots, weighted
 
 # As in hdm: the most times that the lasso and the estimate of the errors alternate.
 _MOST_PASSES = 15
@@ -54,11 +54,11 @@ class LassoSelection(NamedTuple):
     coefficients: np.ndarray
 
 
-class Selector:
+class RigorousLasso:
     """The rigorous lasso on one set of columns, for any number of targets.
 
     `columns` is (p, n), centred, with an SD of 1 or 0. `options` may hold `penalty`, `c` and
-    `gamma`. Under sample weights w, `scale` is √w, and the columns and targets come multiplied by
+    `gamma`. Under sample weights w, `root_weights` is √w, and the columns and targets come multiplied by
     it. The constant regressor is then √w too.
     """
 
@@ -67,11 +67,11 @@ class Selector:
         columns: np.ndarray,
         options: Mapping[str, Any],
         rng: np.random.Generator,
-        scale: Weights = None,
+        root_weights: Weights = None,
     ) -> None:
         self.columns = columns
         self.rng = rng
-        self.root_weights = scale
+        self.root_weights = root_weights
         self.p, self.n = columns.shape
         self.penalty = options.get("penalty", "plug-in")
         # The defaults are those of hdm.
@@ -266,9 +266,11 @@ def post_lasso(batch: Batch) -> list[Prediction]:
         first = tasks[0]
         (scaling,) = controls.scalings([first.train], first.weights)
         weights = first.weights_on(first.train)
-        root_weights = roots(weights)
+        root_weights = square_roots(weights)
         columns = weighted(controls.take(first.train, scaling=scaling), root_weights)
-        selector = Selector(columns, batch.options, np.random.default_rng(first.seed), root_weights)
+        selector = RigorousLasso(
+            columns, batch.options, np.random.default_rng(first.seed), root_weights
+        )
         predictions = []
         for task in tasks:
             target_mean = mean(task.target[task.train], weights)

@@ -28,7 +28,7 @@ LEVELS = 256
 _EDGE_POSITION = np.float32(0.4987)
 
 
-def encode(
+def bin_columns(
     controls: Controls, train: np.ndarray, others: np.ndarray, columns: np.ndarray | None = None
 ) -> np.ndarray:
     """Bin `columns` (by default all) at the rows `train` and then `others`.

@@ -23,7 +23,7 @@ from dmlsweep.core.logistic import expit, log_odds
 from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.screening import tree_columns
 from dmlsweep.learners.task import Batch, Prediction, Task, best_steps
-from dmlsweep.learners.trees.binning import encode
+from dmlsweep.learners.trees.binning import bin_columns
 from dmlsweep.learners.trees.boosting_tree import (
     BoostingTree,
     add_predictions,
@@ -108,7 +108,7 @@ def _add_trees(
 
 def _tree_depth(task: Task) -> int:
     """More rows support interactions of a higher order."""
-    effective_rows = round(task.counts(task.train).sum())
+    effective_rows = round(task.effective_counts(task.train).sum())
     if effective_rows < 200:
         return 2
     if effective_rows < 2000:
@@ -134,8 +134,8 @@ def _fit_tuned(batch: Batch, task: Task, screened: list[np.ndarray]) -> Predicti
     )
     boosters = []
     for (rows, validation), columns in zip(task.splits, screened, strict=False):
-        codes = encode(batch.controls, rows, np.r_[validation, task.test], columns)
-        boosters.append(Booster(codes, task.target[rows], task.counts(rows), settings))
+        codes = bin_columns(batch.controls, rows, np.r_[validation, task.test], columns)
+        boosters.append(Booster(codes, task.target[rows], task.effective_counts(rows), settings))
     validation_rows = [split.validation for split in task.splits]
     validation_targets = [task.target[rows] for rows in validation_rows]
 
@@ -152,7 +152,7 @@ def _fit_tuned(batch: Batch, task: Task, screened: list[np.ndarray]) -> Predicti
             validation_rows, validation_targets, predictions_at[step], strict=True
         ):
             errors = target - predicted[: len(rows)]
-            losses.append(task.total(errors * errors, rows))
+            losses.append(task.total_loss(errors * errors, rows))
         split_losses.append(losses)
         total_losses.append(np.sum(losses))
         best_step, step_of_split = best_steps(np.transpose(split_losses))
@@ -168,7 +168,7 @@ def _fit_tuned(batch: Batch, task: Task, screened: list[np.ndarray]) -> Predicti
 
 
 def boosting(batch: Batch) -> list[Prediction]:
-    if batch.published:
+    if batch.uses_published_settings:
         # The library is slow to import, and the tuned learner does without it.
         from dmlsweep.learners.trees.xgb import xgboost
 

@@ -17,7 +17,7 @@ from dmlsweep.core.kernels import kernel
 from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.screening import tree_columns
 from dmlsweep.learners.task import Batch, Prediction, Task
-from dmlsweep.learners.trees.binning import encode
+from dmlsweep.learners.trees.binning import bin_columns
 from dmlsweep.learners.trees.forest_tree import grow_and_predict
 from dmlsweep.learners.trees.splitmix import random_below
 from dmlsweep.learners.trees.workspace import TreeSettings, Workspace, allocate_workspace
@@ -47,7 +47,7 @@ class Forest(NamedTuple):
     # The size of each bootstrap sample, as a share of the training rows.
     sample_fraction: float = 1.0
 
-    def predict(
+    def fit_predict(
         self,
         codes: np.ndarray,
         target: np.ndarray,
@@ -135,14 +135,16 @@ def _fit_on_all_columns(batch: Batch, continuous_rule: str) -> list[Prediction]:
 
     def fit(tasks: list[Task]) -> list[Prediction]:
         # These tasks have the same rows, so they share one binning.
-        codes = encode(batch.controls, tasks[0].train, tasks[0].test)
+        codes = bin_columns(batch.controls, tasks[0].train, tasks[0].test)
         predictions = []
         for task in tasks:
             default_rule = "sqrt" if task.binary else continuous_rule
             rule = batch.options.get("columns") or default_rule
             node_size = _BINARY_NODE_SIZE if task.binary else _CONTINUOUS_NODE_SIZE
             model = Forest(p, _columns_per_split(rule, p), trees, node_size)
-            test = model.predict(codes, task.target[task.train], task.counts(task.train), task.seed)
+            test = model.fit_predict(
+                codes, task.target[task.train], task.effective_counts(task.train), task.seed
+            )
             predictions.append(Prediction(test))
         return predictions
 
@@ -152,7 +154,7 @@ def _fit_on_all_columns(batch: Batch, continuous_rule: str) -> list[Prediction]:
 def _screened_forest(batch: Batch, task: Task, columns: int) -> Forest:
     """Return the tuned settings. A leaf has at least √n / 6 of the n effective rows, and 3."""
     trees = np.clip(_TREE_ROW_BUDGET // len(task.train), _MIN_SCREENED_TREES, _MAX_SCREENED_TREES)
-    effective_rows = round(task.counts(task.train).sum())
+    effective_rows = round(task.effective_counts(task.train).sum())
     return Forest(
         columns,
         _columns_per_split(batch.options.get("columns") or "third", columns),
@@ -168,9 +170,13 @@ def _fit_on_screened_columns(batch: Batch, task: Task, screened: list[np.ndarray
     model = _screened_forest(batch, task, len(columns))
     if task.wants_inner and len(columns) < batch.controls.p:
         return _fit_by_inner_split(batch, task, screened, model)
-    codes = encode(batch.controls, task.train, task.test, columns)
-    predicted = model.predict(
-        codes, task.target[task.train], task.counts(task.train), task.seed, task.wants_inner
+    codes = bin_columns(batch.controls, task.train, task.test, columns)
+    predicted = model.fit_predict(
+        codes,
+        task.target[task.train],
+        task.effective_counts(task.train),
+        task.seed,
+        task.wants_inner,
     )
     out_of_bag = predicted[: len(task.train)] if task.wants_inner else None
     return Prediction(predicted[-len(task.test) :], out_of_bag)
@@ -188,8 +194,10 @@ def _fit_by_inner_split(
     inner = []
     test = []
     for index, (rows, validation) in enumerate(task.splits):
-        codes = encode(batch.controls, rows, np.r_[validation, task.test], screened[index])
-        predicted = model.predict(codes, task.target[rows], task.counts(rows), task.seed + index)
+        codes = bin_columns(batch.controls, rows, np.r_[validation, task.test], screened[index])
+        predicted = model.fit_predict(
+            codes, task.target[rows], task.effective_counts(rows), task.seed + index
+        )
         inner.append(predicted[: len(validation)])
         test.append(predicted[len(validation) :])
     return Prediction(np.mean(test, axis=0), task.in_training_order(inner))
@@ -200,7 +208,7 @@ def random_forest(batch: Batch) -> list[Prediction]:
 
 
 def forest(batch: Batch) -> list[Prediction]:
-    if batch.published:
+    if batch.uses_published_settings:
         return _fit_on_all_columns(batch, continuous_rule="sqrt")
     screened = tree_columns(batch)
     return parallel_map(

@@ -16,7 +16,7 @@ def min_leaf_hessian(task: Task) -> float:
     logistic loss it adds π(1 − π), for its fitted probability π, which starts as the variance of
     the target.
     """
-    rows = min(_LEAF_ROWS, task.counts(task.train).sum() / _ROOM_FOR_LEAVES)
+    rows = min(_LEAF_ROWS, task.effective_counts(task.train).sum() / _ROOM_FOR_LEAVES)
     if task.binary:
         return rows * variance(task.target[task.train], task.weights_on(task.train))
     return rows

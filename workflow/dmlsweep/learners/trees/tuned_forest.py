@@ -9,7 +9,7 @@ import optuna
 
 from dmlsweep.core.parallel import parallel_map
 from dmlsweep.learners.task import Batch, Prediction, Task
-from dmlsweep.learners.trees.binning import encode
+from dmlsweep.learners.trees.binning import bin_columns
 from dmlsweep.learners.trees.forest import Forest
 
 # The first trials draw their settings at random.
@@ -23,9 +23,9 @@ _DEFAULT_TREES = 200
 def _best_forest(batch: Batch, task: Task) -> Forest:
     p = batch.controls.p
     target = task.target[task.train]
-    weights = task.counts(task.train)
+    weights = task.effective_counts(task.train)
     no_rows = task.train[:0]
-    codes = encode(batch.controls, task.train, no_rows)
+    codes = bin_columns(batch.controls, task.train, no_rows)
     trees = batch.options.get("trees") or _DEFAULT_TREES
 
     def out_of_bag_error(trial: optuna.Trial) -> float:
@@ -36,7 +36,7 @@ def _best_forest(batch: Batch, task: Task) -> Forest:
             node_size=trial.suggest_int("node_size", 1, max(2, len(target) // 5), log=True),
             sample_fraction=trial.suggest_float("sample_fraction", 0.2, 1),
         )
-        errors = forest.predict(codes, target, weights, task.seed, out_of_bag=True) - target
+        errors = forest.fit_predict(codes, target, weights, task.seed, out_of_bag=True) - target
         return float(np.average(errors**2, weights=weights))
 
     sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=task.seed)
@@ -51,8 +51,10 @@ def tuned_forest(batch: Batch) -> list[Prediction]:
 
     def fit(task: Task) -> Prediction:
         forest = _best_forest(batch, task)
-        codes = encode(batch.controls, task.train, task.test)
-        test = forest.predict(codes, task.target[task.train], task.counts(task.train), task.seed)
+        codes = bin_columns(batch.controls, task.train, task.test)
+        test = forest.fit_predict(
+            codes, task.target[task.train], task.effective_counts(task.train), task.seed
+        )
         return Prediction(test)
 
     return parallel_map(fit, batch.tasks)

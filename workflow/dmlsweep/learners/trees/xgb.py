@@ -35,7 +35,7 @@ def _parameters(task: Task, bins: int, min_child_weight: float) -> dict[str, obj
 
 
 def _row_weights(task: Task, rows: np.ndarray) -> np.ndarray | None:
-    return None if task.weights is None else task.counts(rows)
+    return None if task.weights is None else task.effective_counts(rows)
 
 
 def _fit_published(batch: Batch, task: Task) -> Prediction:
@@ -68,7 +68,7 @@ def _best_rounds(
     for index in range(_PUBLISHED_ROUNDS):
         model.update(fit_matrix, index)
         errors = model.predict(validation_matrix) - task.target[validation]
-        losses.append(task.total(np.square(errors), validation))
+        losses.append(task.total_loss(np.square(errors), validation))
         if index - np.argmin(losses) >= _PATIENCE_ROUNDS:
             break
     return int(np.argmin(losses)) + 1
@@ -84,7 +84,7 @@ def _fit_tuned(batch: Batch, task: Task, screened: list[np.ndarray]) -> Predicti
 
 
 def xgboost(batch: Batch) -> list[Prediction]:
-    if batch.published:
+    if batch.uses_published_settings:
         return parallel_map(lambda task: _fit_published(batch, task), batch.tasks)
     screened = tree_columns(batch)
     return parallel_map(lambda task: _fit_tuned(batch, task, screened[task]), batch.tasks)

@@ -129,7 +129,7 @@ class CellStore:
     conditions: ReuseConditions = _DEFAULT_CONDITIONS
 
     @classmethod
-    def of(
+    def in_results(
         cls, results: Path, cell_folder: str, conditions: ReuseConditions = _DEFAULT_CONDITIONS
     ) -> "CellStore":
         """The store of the cell whose folder has this name."""

@@ -124,7 +124,9 @@ def _spool_cells(results: Path, description: Description, spool: IO[bytes]) -> _
     cells = _FirstPass()
     with pa.ipc.new_stream(spool, _SPOOL_SCHEMA) as stream:
         for index, cell in enumerate(description["cells"]):
-            store = CellStore.of(results, cell["folder"], reuse_conditions(description, cell))
+            store = CellStore.in_results(
+                results, cell["folder"], reuse_conditions(description, cell)
+            )
             # The fingerprint covers the folder's whole span, of which this entry may use less.
             stored = store.read_span(range(counts[cell["folder"]]))
             cells.shard_checksums[cell["folder"]] = [shard.checksum for shard in stored.shards]

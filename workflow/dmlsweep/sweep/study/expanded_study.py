@@ -78,7 +78,7 @@ class ExpandedStudy:
         conditions = ReuseConditions(
             self.settings.level, self.settings.timeout_seconds, entry.cell.plugin_folders
         )
-        return CellStore.of(self.results, entry.cell.folder, conditions)
+        return CellStore.in_results(self.results, entry.cell.folder, conditions)
 
     def rows(self, entry: StudyCell, span: range | None = None) -> Rows:
         """The stored rows of `span`, or of all that is planned, with the study's intervals."""

@@ -51,7 +51,7 @@ def replay(study: Study, cell_name: str, index: int) -> BaseException | None:
 
 def redraw(results: Path, folder: str, index: int) -> Data:
     """The very data that a replication of the cell in `folder` saw."""
-    cell, store, _ = CellStore.of(results, folder).read_frozen()
+    cell, store, _ = CellStore.in_results(results, folder).read_frozen()
     for name, revision in cell.drawable.revisions.items():
         if cell.revisions.get(name) != revision:
             raise InputError(f"the design {cell.design} has changed since {folder} was computed")

@@ -28,7 +28,7 @@ class Study(ExpandedStudy):
         located = migration.locate(self.cells, self.results)
         for entry, cell in zip(self.entries, located, strict=True):
             entry.cell = cell
-        precision.settle(self)
+        precision.set_planned_counts(self)
 
     @classmethod
     def load(cls, files: Sequence[Path], overrides: Mapping[str, Any]) -> "Study":
@@ -53,7 +53,7 @@ class Study(ExpandedStudy):
                 entry.cell = checked[folder]
                 any_moved = True
         if any_moved:
-            precision.settle(self)
+            precision.set_planned_counts(self)
 
 
 def cells_to_keep(study: Study) -> Iterator[Cell]:

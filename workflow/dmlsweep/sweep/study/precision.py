@@ -39,7 +39,7 @@ _ROUND_TO = 10
 _NUMERIC_COLUMNS = ("replication", "theta", "estimate", *INTERVAL_COLUMNS)
 
 
-class Standing(NamedTuple):
+class UnmetTargets(NamedTuple):
     """The labels of the scenarios that have not reached the targets."""
 
     # Their counts cannot be decided until more replications have run.
@@ -48,9 +48,9 @@ class Standing(NamedTuple):
     capped: list[str]
 
 
-def settle(study: ExpandedStudy) -> Standing:
+def set_planned_counts(study: ExpandedStudy) -> UnmetTargets:
     """Set each entry's `planned` to the count that the stored replications call for."""
-    standing = Standing([], [])
+    standing = UnmetTargets([], [])
     targets = study.settings.precision
     if targets is None:
         return standing

@@ -280,7 +280,7 @@ def _portable_error(error: BaseException) -> BaseException:
 
 def _run_exit_handlers() -> None:
     """Do for plug-ins what the interpreter would at its exit, which `os._exit` skips."""
-    plugins.stop_helpers()
+    plugins.stop_r()
     atexit._run_exitfuncs()
     file_types = (io.TextIOWrapper, io.BufferedWriter)
     open_files = [each for each in gc.get_objects() if type(each) in file_types]

@@ -22,7 +22,7 @@ from dmlsweep.core.key import KEY_COLUMNS, TARGET_COLUMNS, Key
 from dmlsweep.errors import InfeasibleError, InputError
 from dmlsweep.estimators import fit as fitting
 from dmlsweep.sweep.cell import Cell
-from dmlsweep.sweep.faults import ends_the_job
+from dmlsweep.sweep.faults import job_ending_fault
 from dmlsweep.sweep.store.rows import Row
 
 # The number of data sets on which a pilot chooses its options.
@@ -147,7 +147,7 @@ def _raise_if_job_must_end(cell: Cell, error: BaseException) -> None:
     """An interruption or a fault of the machine says nothing about the estimator."""
     if isinstance(error, KeyboardInterrupt):
         raise error
-    if fault := ends_the_job(error, runs_plugins=bool(cell.snapshots)):
+    if fault := job_ending_fault(error, runs_plugins=bool(cell.snapshots)):
         traceback.print_exception(error)
         raise fault from None
 

@@ -13,14 +13,17 @@ import pandas as pd
 from dmlsweep.errors import InputError
 from dmlsweep.tables import labels
 from dmlsweep.tables.categories import Categories
-from dmlsweep.tables.columns import MAX_BANDS, Column, Reader
+from dmlsweep.tables.columns import MAX_BANDS, Column, ColumnReader
 
 
-class Coder:
+class RoleCoder:
     """Converts the columns of one table, with a method for each kind of role."""
 
     def __init__(
-        self, reader: Reader, declared: Collection[str], value_labels: Mapping[str, labels.Labels]
+        self,
+        reader: ColumnReader,
+        declared: Collection[str],
+        value_labels: Mapping[str, labels.Labels],
     ) -> None:
         self._reader = reader
         # The columns that the user declared categorical.

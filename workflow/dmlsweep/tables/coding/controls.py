@@ -14,7 +14,7 @@ import pandas as pd
 from dmlsweep.core.data import check_size
 from dmlsweep.errors import InputError
 from dmlsweep.tables.categories import Categories
-from dmlsweep.tables.coding.coder import Coder
+from dmlsweep.tables.coding.coder import RoleCoder
 
 # Each level becomes a dense column of x. A factor with more must be absorbed.
 MAX_LEVELS = 2000
@@ -31,7 +31,7 @@ class CodedControls:
     levels: dict[str, tuple[str, ...]]
 
     @classmethod
-    def read(cls, table: pd.DataFrame, names: Sequence[str], coder: Coder) -> "CodedControls":
+    def read(cls, table: pd.DataFrame, names: Sequence[str], coder: RoleCoder) -> "CodedControls":
         table = table[names]
         is_plain = np.array([dtype.kind in "biuf" for dtype in table.dtypes], dtype=bool)
         is_plain &= ~table.columns.isin([*coder.declared, *coder.value_labels])

@@ -12,7 +12,7 @@ from dmlsweep.tables.cells import as_text, tidy
 MAX_DROPPED_SHARE = 0.3
 
 
-def without_codes(
+def blank_missing_codes(
     frame: pd.DataFrame, codes: Iterable[object], identifiers: Collection[str | None]
 ) -> tuple[pd.DataFrame, dict[str, int]]:
     """Empty the cells that hold one of the `codes`. Also return their count in each column.

@@ -18,7 +18,7 @@ _FACTOR_ROLES = {"the cluster", "absorbed", "the groups"}
 _ROLES_OPEN_TO_CONTROLS = {*_FACTOR_ROLES, "the weights"}
 
 
-class Finder:
+class ColumnFinder:
     """Finds the table's name for a column, whatever letter case and spaces the user typed it in."""
 
     def __init__(self, columns: Sequence[str]) -> None:
@@ -69,12 +69,12 @@ class Roles:
     categorical: set[str]
 
     def __post_init__(self) -> None:
-        for (role, name), (other_role, other_name) in combinations(self.parts, 2):
+        for (role, name), (other_role, other_name) in combinations(self.assignments, 2):
             if name == other_name and not {role, other_role} <= _FACTOR_ROLES:
                 raise InputError(f"{name!r} can be only one of {role} and {other_role}")
 
     @property
-    def parts(self) -> list[tuple[str, str]]:
+    def assignments(self) -> list[tuple[str, str]]:
         """(role, column) for each role other than a control's, in the words of the messages."""
         pairs = [
             ("the outcome", self.outcome),
@@ -88,13 +88,17 @@ class Roles:
         return [(role, name) for role, name in pairs if name is not None]
 
     def controls(
-        self, find: Finder, columns: Sequence[str], named: Sequence[str] | None, skipped: set[str]
+        self,
+        find: ColumnFinder,
+        columns: Sequence[str],
+        named: Sequence[str] | None,
+        skipped: set[str],
     ) -> list[str]:
         """List the controls: those `named`, or else all columns without a role.
 
         Columns that are `skipped` or absorbed are never among them.
         """
-        with_role = {name for _, name in self.parts}
+        with_role = {name for _, name in self.assignments}
         if named is None:
             # Finding them refuses a name that two columns share.
             controls = find.several(
@@ -103,7 +107,7 @@ class Roles:
         else:
             controls = [name for name in find.several(named) if name not in skipped]
         control_set = set(controls)
-        for role, name in self.parts:
+        for role, name in self.assignments:
             if name in control_set and role not in _ROLES_OPEN_TO_CONTROLS:
                 raise InputError(f"{name!r} is {role}, so it cannot be a control")
         unused = self.categorical - control_set - with_role
@@ -119,7 +123,7 @@ class Roles:
         return self.cluster not in self.absorb and (declared or self.cluster in controls)
 
 
-def row_names(frame: pd.DataFrame) -> dict[str, str]:
+def row_name_column(frame: pd.DataFrame) -> dict[str, str]:
     """Find a first column of row names, as R and pandas save one, with the reason to omit it."""
     if len(frame.columns) == 0:
         return {}

@@ -11,14 +11,14 @@ from dmlsweep.core.source import Source
 from dmlsweep.errors import InputError
 from dmlsweep.tables.categories import Categories
 from dmlsweep.tables.coding import panels, targets
-from dmlsweep.tables.coding.coder import Coder
+from dmlsweep.tables.coding.coder import RoleCoder
 from dmlsweep.tables.coding.controls import CodedControls
 from dmlsweep.tables.coding.missing import refuse_dropping_many
 from dmlsweep.tables.coding.roles import Roles
 from dmlsweep.tables.columns import Column, is_missing
 
 
-class Coding:
+class CodingSteps:
     """A table on its way to becoming a Data. The steps must be taken in this order:
 
     1. The constructor converts every column with a role other than a control's. It drops the rows
@@ -31,7 +31,12 @@ class Coding:
     """
 
     def __init__(
-        self, table: pd.DataFrame, roles: Roles, coder: Coder, left_out: dict[str, str], arms: bool
+        self,
+        table: pd.DataFrame,
+        roles: Roles,
+        coder: RoleCoder,
+        left_out: dict[str, str],
+        arms: bool,
     ) -> None:
         """`left_out` says why columns are no controls, and `arms` whether D's levels are arms."""
         self.table = table

@@ -64,7 +64,7 @@ _PROPENSITY_VARIANCE = 0.01
 _CELL_VARIANCE = 100.0
 
 
-def applies(data: Data, options: CrossFitOptions) -> bool:
+def uses_spline_search(data: Data, options: CrossFitOptions) -> bool:
     """Whether the search is used. If the user chose or tuned the learners, they serve instead."""
     default_learners = all(library == settings.LIBRARY for library in options.libraries)
     default_tuning = options.settings == "tuned" and options.stacking == "short"

@@ -8,7 +8,7 @@ import numpy as np
 
 from dmlsweep.core.forward_selection import forward_selection
 from dmlsweep.learners.controls import Controls
-from dmlsweep.learners.screening import signals, strongest
+from dmlsweep.learners.screening import marginal_signals, strongest
 
 # Most moves pass over all columns.
 _MOST_COLUMNS = 200
@@ -38,7 +38,7 @@ def screened_controls(controls: Controls, targets: list[np.ndarray]) -> np.ndarr
             degrees_of_freedom=controls.n,
             partial_out=False,
         )
-        (signal,) = signals(controls, [np.arange(controls.n)], [residual])
+        (signal,) = marginal_signals(controls, [np.arange(controls.n)], [residual])
         signal[chosen] = np.inf
         kept.append(strongest(signal, count))
     return np.unique(kept)

@@ -11,7 +11,7 @@ import numpy as np
 from dmlsweep.estimators.dsl_plus.theta.cuts import OFFSETS, Cutter
 from dmlsweep.estimators.dsl_plus.theta.equations import Cut, Term, matrix
 from dmlsweep.estimators.dsl_plus.theta.screen import Screen
-from dmlsweep.learners.basis import best_pairs, curves, many_valued
+from dmlsweep.learners.basis import best_pairs, has_many_values, nonlinear_terms
 from dmlsweep.learners.screening import strongest
 
 # These bound the work of a round: how many columns are looked at for each kind of term, how many
@@ -52,7 +52,7 @@ class Round:
         self.top = screen.strongest(self.weighted, sorted(self.used))
         self.plain = [Term(self.columns[j], (j,), self.p, linear=True) for j in self.top]
         count = np.clip(len(self.used) + 8, _FEWEST_BENT, _MOST_BENT)
-        self.bendable = self.top[many_valued(self.columns[self.top])][:count]
+        self.bendable = self.top[has_many_values(self.columns[self.top])][:count]
 
     def _choices(self, j: int) -> float:
         """Among how many columns this one stands out."""
@@ -69,7 +69,7 @@ class Round:
         """Curves of the fits so far, which find a link function around a sum of many columns."""
         for fit in scaled(fits).astype(np.float32):
             rivals = _NONLINEAR_CHANCES * _CURVE_CHANCES * len(fits)
-            yield from (Term(line, (), rivals) for line in curves(fit[None]))
+            yield from (Term(line, (), rivals) for line in nonlinear_terms(fit[None]))
 
     def products(self) -> Iterator[Term]:
         """Of two columns or terms, so that a product can gain a further factor."""
@@ -137,5 +137,7 @@ def _bends(
     """Smooth curves, and hinges at fixed quantiles."""
     rivals = _NONLINEAR_CHANCES * choices
     hinges = np.maximum(values - np.unique(ordered[(_KNOTS * len(values)).astype(int)])[:, None], 0)
-    yield from (Term(line, columns, _CURVE_CHANCES * rivals) for line in curves(values[None]))
+    yield from (
+        Term(line, columns, _CURVE_CHANCES * rivals) for line in nonlinear_terms(values[None])
+    )
     yield from (Term(line, columns, _HINGE_CHANCES * rivals) for line in hinges)

@@ -10,7 +10,7 @@ from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators.dml.learner_controls import LearnerControls
 from dmlsweep.estimators.dsl_plus.theta.equations import Equations, extend_span, required_chi_square
 from dmlsweep.learners.controls import Controls
-from dmlsweep.learners.linear.rigorous import Selector
+from dmlsweep.learners.linear.rigorous import RigorousLasso
 
 # With this many rows for each, all columns together cost under 3% of the standard error.
 _ROWS_PER_FREE_COLUMN = 20
@@ -41,14 +41,14 @@ class Columns:
         return self.fixed.extended(self.controls.columns.T)
 
     @cached_property
-    def _selector(self) -> Selector:
+    def _selector(self) -> RigorousLasso:
         columns = self.controls.columns
         if self.fixed.rank > 1 or self.fixed.weights is not None:
             columns = self.fixed.residual(columns).astype(np.float32)
             sd = columns.std(axis=1, keepdims=True)
             columns /= np.where(sd > _ROUNDING, sd, np.inf)
-        scale = None if self.fixed.weights is None else self.fixed.root_weights
-        return Selector(columns, {}, np.random.default_rng(0), scale=scale)
+        root_weights = None if self.fixed.weights is None else self.fixed.root_weights
+        return RigorousLasso(columns, {}, np.random.default_rng(0), root_weights=root_weights)
 
     def selected(self, equations: Equations) -> list[int]:
         """By the plug-in lasso for the treatment, or for the outcome given it."""

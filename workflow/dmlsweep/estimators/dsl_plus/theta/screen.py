@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dmlsweep.learners.controls import Controls
-from dmlsweep.learners.screening import shape_signals, signals, strongest
+from dmlsweep.learners.screening import binned_signals, marginal_signals, strongest
 
 # How many columns a round looks at, and how many of a wide table stay in view after the first.
 _SCREENED, _IN_VIEW = 100, 1000
@@ -21,8 +21,10 @@ class Screen:
     def strongest(self, residuals: np.ndarray, first: Sequence[int]) -> np.ndarray:
         """The columns `first`, and then the best others."""
         view, rows = self._in_view, [np.arange(self.controls.n)] * len(residuals)
-        shapes = shape_signals(view.columns, residuals)
-        total = np.maximum(signals(view, rows, list(residuals)), _SHAPE_WEIGHT * shapes).sum(axis=0)
+        shapes = binned_signals(view.columns, residuals)
+        total = np.maximum(
+            marginal_signals(view, rows, list(residuals)), _SHAPE_WEIGHT * shapes
+        ).sum(axis=0)
         # No signal passes 1.
         total[np.isin(self._numbers, first)] += len(residuals)
         best = self._numbers[strongest(total, _IN_VIEW)]
