@@ -83,7 +83,9 @@ def test_failures_cost_an_arm_its_coverage(analyse):
 
 def test_progress_counts_replications_and_not_rows(make_results):
     rows = [succeeded(range(50), arm=arm) for arm in "bcd"]
-    assert " 25% " in collected.load(make_results(draw=lambda *_: rows, partial=True)).partial
+    assert (
+        " 25% " in collected.load(make_results(draw=lambda *_: rows, partial=True)).partial_notice
+    )
 
 
 def test_random_losses_leave_each_key_with_every_replication_once(make_results):

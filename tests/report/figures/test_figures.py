@@ -21,9 +21,9 @@ def plots(analysis, kind):
 
 def test_entries_that_form_one_grid_are_joined(analyse):
     grids = [{"n": [1, 2], "p": [3, 4]}, {"n": 1, "p": 5}, {"n": 2, "p": 5, "replications": 3}]
-    (family,) = analyse(grids=[DESIGN | grid for grid in grids], replications=5).families
-    assert family.axes == {"n": [1, 2], "p": [3, 4, 5]}
-    assert len(family.scenarios) == 6
+    (grid,) = analyse(grids=[DESIGN | grid for grid in grids], replications=5).grids
+    assert grid.axes == {"n": [1, 2], "p": [3, 4, 5]}
+    assert len(grid.scenarios) == 6
 
 
 def test_sweeps_through_one_default_stay_apart_and_leave_out_its_extras(analyse):

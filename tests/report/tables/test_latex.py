@@ -18,7 +18,7 @@ def written(columns, compact):
     table = Table(
         name="t", section="", title="", note="", frame=frame, headings=headings, compact=compact
     )
-    return latex.for_paper(table, "Caption", "tab:t").splitlines()
+    return latex.as_latex(table, "Caption", "tab:t").splitlines()
 
 
 @pytest.mark.parametrize(

@@ -162,7 +162,7 @@ def _add_calibrate(commands: argparse._SubParsersAction) -> None:
 
 
 def _add_table_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    """Add the options that `inputs.load` reads, and return their group."""
+    """Add the options that `inputs.load_table` reads, and return their group."""
     parser.add_argument("file", type=Path, help="a text, xlsx, Parquet, Stata, SPSS or SAS file")
     table = parser.add_argument_group("table")
     table.add_argument("--outcome", required=True, metavar="Y", help="the outcome's column")

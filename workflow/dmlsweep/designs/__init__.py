@@ -3,7 +3,7 @@
 Each entry of `DESIGNS` has a module of its name, whose docstring gives its equations. `base` has
 their interface, and `partially_linear` and `sampling` the draws that they share.
 
-- `stress` takes some of its confounders from `shapes`.
+- `stress` takes some of its confounders from `confounders`.
 - `calibrated` reads a `coded_table`, and draws from its `fitted_truth`.
 - `files` reads `data_sets`, by way of `data_set_files` and `table_folder`.
 

@@ -220,7 +220,7 @@ def _weak_overlap(rng: np.random.Generator, z: np.ndarray) -> _StressModel:
 def _one_confounder(
     shape: confounders.Confounder, rng: np.random.Generator, z: np.ndarray
 ) -> _StressModel:
-    """g = c + 0.5x₇ and m = 0.8c + 0.4x₉, for a confounder c from `shapes`."""
+    """g = c + 0.5x₇ and m = 0.8c + 0.4x₉, for a confounder c from `confounders`."""
     x = _numbered(z)
     confounder, observed = shape(x)
     controls = z.copy(order="K")

@@ -1,6 +1,6 @@
 """The built-in learners by name, and what is known of a learner without running it.
 
-In a library, a learner is a built-in name, a `Supplied` name or a scikit-learn estimator.
+In a library, a learner is a built-in name, a `SuppliedLearner` name or a scikit-learn estimator.
 Options are checked against this table while a study is read, so it names each function by a
 string, and importing it loads no numerical library. `task.py` describes those functions.
 """

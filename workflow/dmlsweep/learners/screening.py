@@ -30,7 +30,7 @@ _MAX_SQUARE = np.float32(9)
 # A floor for the variance of x², which is zero for a dummy with as many ones as zeros.
 _MIN_SQUARE_VARIANCE = 0.05
 
-# `shape_signals` cuts a column into this many bins, each half an SD wide but for the outer two.
+# `binned_signals` cuts a column into this many bins, each half an SD wide but for the outer two.
 _BINS = 10
 # Each bin has this many tallies, which rows use in turn, so that no addition waits for the last.
 _TALLIES_PER_BIN = 8

@@ -156,7 +156,7 @@ def figure(
     chosen = selection.load_selection(_folder(results), trimmed).choose(estimators, where)
     with style.applied():
         grid = trends.draw(chosen, measure, against, Looks(chosen.results))
-        return grid.finish(notice=chosen.partial)
+        return grid.finish(notice=chosen.partial_notice)
 
 
 def table(
@@ -225,8 +225,8 @@ def table(
     from dmlsweep.report.tables import compact, latex
 
     chosen = selection.load_selection(_folder(results), trimmed).choose(estimators, where)
-    made = compact.table(chosen, measures, against, mcse)
-    return latex.for_paper(made, caption, label, chosen.partial)
+    made = compact.compact_table(chosen, measures, against, mcse)
+    return latex.as_latex(made, caption, label, chosen.partial_notice)
 
 
 def _folder(results: str | os.PathLike[str] | HasFolder) -> Path:

@@ -16,11 +16,11 @@ class Analysis:
         self.summary = summarise(results, trimmed=False)
         self.trimmed = summarise(results, trimmed=True)
         self.ranked = verdict.standings(results, self.summary)
-        self.selection = selection.everything(results, self.summary)
+        self.selection = selection.select_all(results, self.summary)
         self.prefixes = prefixes.summarise_prefixes(results, self.summary)
         self.published = comparison.compare(results, self.summary)
         self.titles = scenarios.titles(results)
-        self.families = scenarios.families(results)
+        self.grids = scenarios.grids(results)
 
     @property
     def trimming_note(self) -> str:

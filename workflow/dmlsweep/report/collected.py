@@ -72,7 +72,7 @@ class CollectedTables:
         return self.study["level"]
 
     @cached_property
-    def partial(self) -> str:
+    def partial_notice(self) -> str:
         """The notice that marks the output of an unfinished sweep, or else empty text."""
         if not self.study["partial"]:
             return ""

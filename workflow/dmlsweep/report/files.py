@@ -19,7 +19,7 @@ from dmlsweep.core.files import file_hash, replacing
 from dmlsweep.errors import InputError
 
 # Raise it whenever the same tables give another report.
-REVISION = 2
+REVISION = 3
 SOURCES = ("study.json", "replications.parquet", "weights.parquet")
 PAGE = "report.html"
 SUMMARY = "summary.parquet"

@@ -13,7 +13,7 @@ _SPECIAL_IN_TEX = re.compile(r"(?<!\\)[%#&]|\^\^")
 
 
 @cache
-def pieces(label: str) -> tuple[str, ...]:
+def split_label(label: str) -> tuple[str, ...]:
     """Split a label into text, at the even positions, and formulas, at the odd ones.
 
     The whole label is plain text unless Matplotlib can draw all of its formulas. So no label can

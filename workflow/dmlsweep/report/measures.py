@@ -214,12 +214,12 @@ def _interval_measures(usable: pd.DataFrame) -> pd.DataFrame:
     cell = rows["cell"]
     count = cell.groupby(cell).size()
     bias = rows["deviation"].groupby(cell).transform("mean")
-    covers = holds(rows, rows["theta"])
+    covers = set_contains(rows, rows["theta"])
     events = {
         "coverage": covers,
         "rejection": ~covers,
-        "be_coverage": holds(rows, rows["theta"].fillna(0) + bias),
-        "power": ~holds(rows, 0),
+        "be_coverage": set_contains(rows, rows["theta"].fillna(0) + bias),
+        "power": ~set_contains(rows, 0),
         "unbounded": np.isinf(rows["ci_lower"]) | np.isinf(rows["ci_upper"]),
     }
     measures = {}
@@ -249,7 +249,7 @@ def _extra_means(usable: pd.DataFrame, extras: list[str]) -> pd.DataFrame:
     return pd.DataFrame(measures)
 
 
-def holds(rows: pd.DataFrame, value: pd.Series | float) -> pd.Series:
+def set_contains(rows: pd.DataFrame, value: pd.Series | float) -> pd.Series:
     """Whether each row's confidence set, an interval or two rays, contains `value`."""
     in_gap = (rows["gap_lower"] < value) & (value < rows["gap_upper"])
     return (rows["ci_lower"] <= value) & (value <= rows["ci_upper"]) & ~in_gap
@@ -262,7 +262,7 @@ def lengths(rows: pd.DataFrame) -> pd.Series:
     return outer - gap.where(np.isfinite(outer)).fillna(0)
 
 
-def wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def wilson_interval(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return Wilson's (1927) 95% score interval for a proportion p of R trials.
 
     It is (Rp + z²/2 ± z √(Rp(1 − p) + z²/4)) / (R + z²). Unlike p ± z · MCSE, it does not shrink to

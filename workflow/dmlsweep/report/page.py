@@ -54,8 +54,8 @@ def write(analysis: Analysis, folder: Path, stamp: str) -> None:
     tables = contents.all_tables(analysis)
     table_files = {}
     for table in tables:
-        caption = latex.escape(f"{table.title}. {table.note} {results.partial}".strip())
-        source = latex.for_paper(table, caption, label=f"tab:{table.name}")
+        caption = latex.escape(f"{table.title}. {table.note} {results.partial_notice}".strip())
+        source = latex.as_latex(table, caption, label=f"tab:{table.name}")
         table_files[f"{table.name}.csv"] = as_csv(table.csv_frame)
         table_files[f"{table.name}.tex"] = source.encode()
 

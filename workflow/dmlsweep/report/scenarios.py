@@ -19,7 +19,7 @@ _ValueSets = dict[str, frozenset[Any]]
 
 
 @dataclass(frozen=True)
-class Family:
+class ScenarioGrid:
     """Scenarios of one design that fill a grid."""
 
     # The words that all their titles share.
@@ -33,8 +33,8 @@ class Family:
         """Name the scenario with these values on the axes, if the study has it."""
         return self.scenarios.get(tuple(position[axis] for axis in self.axes))
 
-    def numeric(self, axis: str) -> bool:
-        return numeric(self.axes[axis])
+    def is_numeric(self, axis: str) -> bool:
+        return is_numeric(self.axes[axis])
 
     def slices(self, *shown: str | None) -> Iterator[dict[str, Any]]:
         """Yield every combination of values on the axes that a figure does not show."""
@@ -67,14 +67,14 @@ def hashable(value: Any) -> Any:
     return str(value) if isinstance(value, list | dict) else value
 
 
-def numeric(values: Collection[Any]) -> bool:
+def is_numeric(values: Collection[Any]) -> bool:
     """Whether all values are finite numbers. Truth values do not count as numbers."""
     return all(type(value) in (int, float) and math.isfinite(value) for value in values)
 
 
 def ordered(values: Collection[Any]) -> list[Any]:
     """Sort numbers, and leave any other values in the study's order."""
-    return sorted(values) if numeric(values) else list(values)
+    return sorted(values) if is_numeric(values) else list(values)
 
 
 def titles(results: CollectedTables) -> dict[str, str]:
@@ -98,18 +98,18 @@ def describe_designs(results: CollectedTables) -> list[DesignDescription]:
     return designs
 
 
-def families(results: CollectedTables) -> list[Family]:
+def grids(results: CollectedTables) -> list[ScenarioGrid]:
     """Return the study's grids of several scenarios, joined wherever two form a larger one."""
     scenario_titles = titles(results)
-    all_families = []
+    all_grids = []
     for design, scenarios in _parameters_by_design(results).items():
-        grids: list[_ValueSets] = []
+        joined: list[_ValueSets] = []
         for entry in results.study["grids"]:
             if entry["design"] == design:
                 values = _distinct_values(scenarios[name] for name in entry["scenarios"])
-                _add_grid(grids, {name: frozenset(values[name]) for name in values})
+                _add_grid(joined, {name: frozenset(values[name]) for name in values})
         design_values = _distinct_values(scenarios.values())
-        for grid in grids:
+        for grid in joined:
             axes = {}
             for name, values_in_grid in grid.items():
                 if len(values_in_grid) > 1:
@@ -121,8 +121,8 @@ def families(results: CollectedTables) -> list[Family]:
                 if all(parameters[name] in grid[name] for name in grid):
                     members[tuple(parameters[axis] for axis in axes)] = scenario
             name = _shared_words(scenario_titles[scenario] for scenario in members.values())
-            all_families.append(Family(name, axes, members))
-    return all_families
+            all_grids.append(ScenarioGrid(name, axes, members))
+    return all_grids
 
 
 def _parameters_by_design(results: CollectedTables) -> dict[str, dict[str, dict[str, Any]]]:
@@ -149,12 +149,12 @@ def _distinct_values(scenarios: Iterable[dict[str, Any]]) -> dict[str, list[Any]
     return {name: list(dict.fromkeys(values[name])) for name in values}
 
 
-def _add_grid(grids: list[_ValueSets], new: _ValueSets) -> None:
+def _add_grid(joined: list[_ValueSets], new: _ValueSets) -> None:
     """Add `new` to `grids`, joined with any that it can be. The result may be joined in turn."""
     for i, grid in enumerate(grids):
         if _union_is_grid(grid, new):
             del grids[i]
-            _add_grid(grids, {name: grid[name] | new[name] for name in grid})
+            _add_grid(joined, {name: grid[name] | new[name] for name in grid})
             return
     grids.append(new)
 

@@ -56,9 +56,9 @@ class CellSelection:
     chosen: Sequence[int]
 
     @property
-    def partial(self) -> str:
+    def partial_notice(self) -> str:
         """The notice that the sweep is unfinished, or else the empty text."""
-        return self.results.partial
+        return self.results.partial_notice
 
     def only(self, rows: Sequence[int]) -> "CellSelection":
         return replace(self, chosen=rows)
@@ -164,10 +164,10 @@ def curve_name(cell: Any, against: str | None) -> str:
 def load_selection(folder: Path, trimmed: bool) -> CellSelection:
     """Select every cell of the study in `folder`."""
     results = collected.load(folder)
-    return everything(results, summarise(results, trimmed))
+    return select_all(results, summarise(results, trimmed))
 
 
-def everything(results: CollectedTables, summary: pd.DataFrame) -> CellSelection:
+def select_all(results: CollectedTables, summary: pd.DataFrame) -> CellSelection:
     """Select every cell of `summary`, and work out each one's setting."""
     parameters: dict[str, dict[str, Any]] = defaultdict(dict)
     for scenario, values in results.parameters.items():

@@ -58,8 +58,8 @@ class RigorousLasso:
     """The rigorous lasso on one set of columns, for any number of targets.
 
     `columns` is (p, n), centred, with an SD of 1 or 0. `options` may hold `penalty`, `c` and
-    `gamma`. Under sample weights w, `root_weights` is √w, and the columns and targets come multiplied by
-    it. The constant regressor is then √w too.
+    `gamma`. Under sample weights w, `root_weights` is √w, and the columns and targets come
+    multiplied by it. The constant regressor is then √w too.
     """
 
     def __init__(

@@ -34,7 +34,7 @@ class WorkingSet(NamedTuple):
 def gather_working_set(
     controls: Controls, rows: np.ndarray, indices: np.ndarray, scaling: Scaling
 ) -> WorkingSet:
-    """Copy the controls `indices` at `rows`. `scaling` must come from `Controls.centred_at_modes`."""
+    """Copy the controls `indices` at `rows`. `scaling` is from `Controls.centred_at_modes`."""
     sparse = controls.sparse
     is_sparse = sparse.is_sparse[indices]
     (dense_positions,) = (~is_sparse).nonzero()

@@ -59,8 +59,8 @@ class BoostingSettings(NamedTuple):
 class Booster:
     """One boosted model, which can be continued a few rounds at a time.
 
-    `codes` are (1, rows, 64), from `encode`. The first n rows are fitted to `target` (n,), with
-    `weights` (n,), and the remaining rows are predicted.
+    `codes` are (1, rows, 64), from `bin_columns`. The first n rows are fitted to `target` (n,),
+    with `weights` (n,), and the remaining rows are predicted.
     """
 
     def __init__(

@@ -57,9 +57,9 @@ class Forest(NamedTuple):
     ) -> np.ndarray:
         """Grow the forest on the first n rows of `codes`, and predict the remaining rows.
 
-        `codes` are from `encode`; `target` and `weights` are (n,). Every training row is equally
-        likely to be drawn, and each draw carries the row's weight. With `out_of_bag`, the result
-        starts with the n training rows, each predicted by the trees that did not draw it.
+        `codes` are from `bin_columns`; `target` and `weights` are (n,). Every training row is
+        equally likely to be drawn, and each draw carries the row's weight. With `out_of_bag`, the
+        result starts with the n training rows, each predicted by the trees that did not draw it.
         """
         settings = TreeSettings(
             self.columns, self.columns_per_split, float(self.node_size), float(self.min_leaf_size)

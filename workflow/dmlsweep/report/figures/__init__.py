@@ -41,7 +41,7 @@ def draw(analysis: Analysis) -> tuple[list[RenderedFigure], Counter[kinds.Figure
     with style.applied():
         for plot, name in zip(plots, names, strict=True):
             with _garbage_collector_paused():
-                rendered.append(_draw_one(plot, name, analysis.results.partial))
+                rendered.append(_draw_one(plot, name, analysis.results.partial_notice))
     return rendered, omitted
 
 

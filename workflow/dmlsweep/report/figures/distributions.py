@@ -17,7 +17,7 @@ from dmlsweep.report.figures.looks import Looks, legend_entry
 from dmlsweep.report.figures.panels import PanelGrid, grid_shape
 from dmlsweep.report.figures.scales import LARGEST
 from dmlsweep.report.figures.style import BAND, RED, REFERENCE_LINE, brief_number, shorten, wrap
-from dmlsweep.report.measures import holds
+from dmlsweep.report.measures import set_contains
 
 _NORMAL_CURVE: dict[str, Any] = {"color": "black", "linewidth": 0.8}
 _BIAS_LINE: dict[str, Any] = {"color": RED, "linestyle": "--", "linewidth": 0.9}
@@ -234,7 +234,7 @@ def _ranked_intervals(rows: pd.DataFrame) -> RankedIntervals:
     # A set without a gap gets an empty one at its lower end.
     ends = ends.ffill(axis=1).to_numpy()
     deviation = rows["deviation"].to_numpy()
-    covers = holds(rows, rows["theta"]).to_numpy()
+    covers = set_contains(rows, rows["theta"]).to_numpy()
     distance = np.abs(np.where(deviation > 0, ends[:, 0], ends[:, 3]) - deviation)
     # The angle sorts as the ratio does, and is defined for 0 / 0.
     order = np.lexsort((np.arctan2(np.abs(deviation), distance), ~covers))

@@ -1,6 +1,6 @@
 """Plans the figures that run along a parameter or an option, for one estimand, arm and group.
 
-A `family` is a set of scenarios that fill a grid, and its `axes` are the parameters that vary. A
+A `grid` is a set of scenarios that fill a grid, and its `axes` are the parameters that vary. A
 `cell` is a row of the summary, as `itertuples` gives it. What does not fit in one figure is split
 into numbered parts.
 """
@@ -24,7 +24,7 @@ from dmlsweep.report.figures.kinds import FigureKind, PlannedFigure
 from dmlsweep.report.figures.looks import Looks
 from dmlsweep.report.figures.panels import PanelGrid, even_chunks
 from dmlsweep.report.figures.trends import GROUP_SIZE, MOST_COLUMNS, MOST_IN_A_PANEL
-from dmlsweep.report.scenarios import Family, describe
+from dmlsweep.report.scenarios import ScenarioGrid, describe
 from dmlsweep.report.selection import curve_name
 
 SWEPT_MEASURES = ("bias", "median_bias", "sd", "rmse", "coverage", "length")
@@ -53,23 +53,23 @@ class GridPlanner:
         for cell in cells.itertuples():
             self.cells[cell.scenario][cell.series] = cell
         self.scenarios_in_grids: set[str] = set()
-        for family in analysis.families:
-            self.scenarios_in_grids.update(family.scenarios.values())
+        for grid in analysis.grids:
+            self.scenarios_in_grids.update(grid.scenarios.values())
 
     def plots(self) -> Iterator[PlannedFigure]:
         yield from self._option_figures()
-        for family in self.analysis.families:
-            cells = self._cells_in(list(family.scenarios.values()))
+        for grid in self.analysis.grids:
+            cells = self._cells_in(list(grid.scenarios.values()))
             if not any(cell.replications for cell in cells):
                 continue
             # A series that ran in only one of the scenarios has no curve.
             counts = Counter(cell.series for cell in cells)
             one_cell_each = {cell.series: cell for cell in cells if counts[cell.series] > 1}
-            yield from self._rmse_and_power_figures(family, list(one_cell_each))
+            yield from self._rmse_and_power_figures(grid, list(one_cell_each))
             for score, series in _series_by_score(one_cell_each):
-                yield from self._sweep_figures(family, score, series)
-                yield from self._heat_map_figures(family, score, series)
-                yield from self._histogram_figures(family, score, series)
+                yield from self._sweep_figures(grid, score, series)
+                yield from self._heat_map_figures(grid, score, series)
+                yield from self._histogram_figures(grid, score, series)
 
     def histograms(self, rows: list[HistogramRow], subject: str) -> Iterator[PlannedFigure]:
         """Plan a figure of histograms, and a trimmed one if trimming drops anything."""
@@ -127,35 +127,37 @@ class GridPlanner:
         yield PlannedFigure(kind, title, subject, len(measures) * panels * len(groups), draw)
 
     def _slices_along(
-        self, family: Family, axis: str, series: list[str], score: str = ""
+        self, grid: ScenarioGrid, axis: str, series: list[str], score: str = ""
     ) -> Iterator[tuple[str, list[Any]]]:
         """Yield the subject and the cells of each figure against `axis`.
 
         A second parameter, numeric if possible, varies over the panels. The others are fixed.
         """
-        second = _numeric_first(family, [name for name in family.axes if name != axis])[:1]
+        second = _numeric_first(grid, [name for name in grid.axes if name != axis])[:1]
         all_panels: list[dict[str, Any]] = [{}]
         if second:
-            all_panels = [{second[0]: value} for value in family.axes[second[0]]]
+            all_panels = [{second[0]: value} for value in grid.axes[second[0]]]
         parts = []
         for some_series in even_chunks(series, _MOST_SERIES):
             groups = trends.split_into_groups(some_series, self.looks.oracles)
             for panels in even_chunks(all_panels, MOST_COLUMNS // len(groups)):
                 parts.append((panels, some_series))
 
-        for fixed in family.slices(axis, *second):
+        for fixed in grid.slices(axis, *second):
             for part, (panels, some_series) in numbered(parts):
                 scenarios = []
                 for panel in panels:
-                    for value in family.axes[axis]:
-                        scenarios.append(family.scenario(fixed | panel | {axis: value}))
+                    for value in grid.axes[axis]:
+                        scenarios.append(grid.scenario(fixed | panel | {axis: value}))
                 constant = fixed | panels[0] if len(panels) == 1 else fixed
-                subject = _subject(axis, family.name, describe(constant), self.target, score, part)
+                subject = _subject(axis, grid.name, describe(constant), self.target, score, part)
                 yield subject, self._cells_in(scenarios, some_series)
 
-    def _rmse_and_power_figures(self, family: Family, series: list[str]) -> Iterator[PlannedFigure]:
-        for axis in filter(family.numeric, family.axes):
-            for subject, cells in self._slices_along(family, axis, series):
+    def _rmse_and_power_figures(
+        self, grid: ScenarioGrid, series: list[str]
+    ) -> Iterator[PlannedFigure]:
+        for axis in filter(grid.is_numeric, grid.axes):
+            for subject, cells in self._slices_along(grid, axis, series):
                 if axis == "n":
                     yield from self._trend(kinds.RMSE, "RMSE against", subject, cells, axis)
                 elif axis == "theta" or self._moves_the_effect(cells, axis):
@@ -170,12 +172,12 @@ class GridPlanner:
         return bool(np.ptp(means) > scales.finite_median(np.array([cell.sd for cell in cells])))
 
     def _sweep_figures(
-        self, family: Family, score: str, series: list[str]
+        self, grid: ScenarioGrid, score: str, series: list[str]
     ) -> Iterator[PlannedFigure]:
-        numeric = [axis for axis in family.axes if family.numeric(axis)]
-        longest = max(family.axes, key=lambda axis: len(family.axes[axis]))
+        numeric = [axis for axis in grid.axes if grid.is_numeric(axis)]
+        longest = max(grid.axes, key=lambda axis: len(grid.axes[axis]))
         for axis in numeric[::-1] or [longest]:
-            for subject, cells in self._slices_along(family, axis, series, score):
+            for subject, cells in self._slices_along(grid, axis, series, score):
                 yield from self._trend(kinds.SWEEP, "Measures against", subject, cells, axis)
                 if numeric and axis == numeric[-1] and len(series) <= GROUP_SIZE:
                     title = "Bias and variance against"
@@ -201,20 +203,20 @@ class GridPlanner:
                     yield from self._trend(kinds.OPTION, "Measures against", subject, cells, option)
 
     def _heat_map_figures(
-        self, family: Family, score: str, series: list[str]
+        self, grid: ScenarioGrid, score: str, series: list[str]
     ) -> Iterator[PlannedFigure]:
-        axes = [axis for axis in family.axes if family.numeric(axis) or len(family.axes[axis]) > 2]
+        axes = [axis for axis in grid.axes if grid.is_numeric(axis) or len(grid.axes[axis]) > 2]
         if len(axes) < 2:
             return
-        y, x = (HeatMapAxis(axis, family.axes[axis]) for axis in _numeric_first(family, axes)[:2])
+        y, x = (HeatMapAxis(axis, grid.axes[axis]) for axis in _numeric_first(grid, axes)[:2])
         # Names are easier to read on the y axis.
-        if not family.numeric(x.parameter):
+        if not grid.is_numeric(x.parameter):
             x, y = y, x
 
         def draw(fixed: dict[str, Any], group: list[str]) -> PanelGrid:
             summary = self.analysis.summary
             scenarios = [
-                family.scenario(fixed | {y.parameter: row, x.parameter: column})
+                grid.scenario(fixed | {y.parameter: row, x.parameter: column})
                 for row, column in product(y.values, x.values)
             ]
             by_series = {}
@@ -224,9 +226,9 @@ class GridPlanner:
             all_cells = summary.iloc[[cell.Index for cell in self._cells_in(scenarios, series)]]
             return heat_maps.draw(by_series, all_cells, x, y, self.looks)
 
-        for fixed in family.slices(y.parameter, x.parameter):
+        for fixed in grid.slices(y.parameter, x.parameter):
             for part, group in numbered(even_chunks(series, GROUP_SIZE)):
-                details = (family.name, describe(fixed), self.target, score, part)
+                details = (grid.name, describe(fixed), self.target, score, part)
                 subject = _subject(f"{y.parameter} and {x.parameter}", *details)
                 # Each of three rows has a colour bar, and its numbers double a heat map's cost.
                 cost = 3 * (2 * len(group) + 1)
@@ -234,19 +236,19 @@ class GridPlanner:
                 yield PlannedFigure(kinds.HEAT_MAP, "Measures by", subject, cost, draw_part)
 
     def _histogram_figures(
-        self, family: Family, score: str, series: list[str]
+        self, grid: ScenarioGrid, score: str, series: list[str]
     ) -> Iterator[PlannedFigure]:
-        axis = _numeric_first(family, list(family.axes))[0]
-        if len(series) > MOST_IN_A_PANEL or len(family.axes[axis]) > 2 * _MOST_ROWS:
+        axis = _numeric_first(grid, list(grid.axes))[0]
+        if len(series) > MOST_IN_A_PANEL or len(grid.axes[axis]) > 2 * _MOST_ROWS:
             return
-        for fixed in family.slices(axis):
-            for part, values in numbered(even_chunks(family.axes[axis], _MOST_ROWS)):
+        for fixed in grid.slices(axis):
+            for part, values in numbered(even_chunks(grid.axes[axis], _MOST_ROWS)):
                 rows = []
                 for value in values:
-                    by_series = self.cells[family.scenario(fixed | {axis: value})]
+                    by_series = self.cells[grid.scenario(fixed | {axis: value})]
                     cells = [by_series.get(name) for name in series]
                     rows.append(HistogramRow(describe({axis: value}), cells))
-                subject = comma_joined(family.name, describe(fixed), self.target, score, part)
+                subject = comma_joined(grid.name, describe(fixed), self.target, score, part)
                 yield from self.histograms(rows, subject or f"each {axis}")
 
 
@@ -265,8 +267,8 @@ def _subject(axis: str, *details: str) -> str:
     return f"{axis} ({comma_joined(*details)})" if any(details) else axis
 
 
-def _numeric_first(family: Family, axes: list[str]) -> list[str]:
-    return sorted(axes, key=lambda axis: not family.numeric(axis))
+def _numeric_first(grid: ScenarioGrid, axes: list[str]) -> list[str]:
+    return sorted(axes, key=lambda axis: not grid.is_numeric(axis))
 
 
 def _curve_names(cells: list[Any], axis: str) -> list[str]:

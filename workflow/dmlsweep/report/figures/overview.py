@@ -11,7 +11,7 @@ from dmlsweep.report.figures.looks import Look, Looks, dot_entries
 from dmlsweep.report.figures.panels import PanelGrid
 from dmlsweep.report.figures.scales import LARGEST
 from dmlsweep.report.figures.style import CHARACTER_WIDTH, REFERENCE_LINE, shorten, text_width, wrap
-from dmlsweep.report.measures import Z95, wilson
+from dmlsweep.report.measures import Z95, wilson_interval
 from dmlsweep.report.papers import comparison
 from dmlsweep.report.verdict import UNDERCOVERS
 
@@ -45,7 +45,7 @@ def coverage(
         _shade_alternate_rows(axes, len(rows))
         x = cells["coverage"].to_numpy()
         y = rows.get_indexer(cells["contest"])
-        axes.hlines(y, *wilson(x, cells["intervals"].to_numpy()), colour, linewidth=0.8)
+        axes.hlines(y, *wilson_interval(x, cells["intervals"].to_numpy()), colour, linewidth=0.8)
         undercovers = (cells["standing"] == UNDERCOVERS).to_numpy()
         for where, fill in ((~undercovers, colour), (undercovers, "white")):
             if where.any():

@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from dmlsweep.report.figures.style import CHARACTER_WIDTH, LINE_HEIGHT, shorten
 from dmlsweep.report.measures import RATES
-from dmlsweep.report.scenarios import numeric, value_text
+from dmlsweep.report.scenarios import is_numeric, value_text
 
 # Beyond this size, Matplotlib's arithmetic on an axis overflows.
 LARGEST = 1e100
@@ -51,13 +51,13 @@ def outlier_threshold(values: np.ndarray, sd: np.ndarray, measure: str) -> float
 
 def positions(values: list[Any]) -> np.ndarray:
     """Return where a parameter's values lie on its axis. Names lie at 0, 1, 2 and so on."""
-    return np.array(values, float) if numeric(values) else np.arange(len(values), dtype=float)
+    return np.array(values, float) if is_numeric(values) else np.arange(len(values), dtype=float)
 
 
 def set_parameter_scale(axes: Axes, values: list[Any]) -> None:
     """Make the x axis linear or logarithmic, whichever spreads the sorted values more evenly."""
     x = positions(values)
-    if not numeric(values) or len(x) == 1:
+    if not is_numeric(values) or len(x) == 1:
         axes.set_xlim(x[0] - 0.5, x[-1] + 0.5)
         return
     logs = np.log10(x[x > 0])

@@ -14,7 +14,7 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 
-from dmlsweep.report.mathematics import pieces
+from dmlsweep.report.mathematics import split_label
 
 RED = "#B00020"
 # For the line at zero, or at the nominal coverage.
@@ -80,7 +80,7 @@ def display(name: str, label: str | None) -> str:
     if label is None:
         return name
     # Plain text and mathematics alternate.
-    parts = list(pieces(label))
+    parts = list(split_label(label))
     if len(parts) == 1:
         return label
     parts[::2] = map(_escape_dollars, parts[::2])

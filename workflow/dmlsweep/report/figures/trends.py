@@ -28,8 +28,8 @@ from dmlsweep.report.figures.style import (
     shorten,
     wrap,
 )
-from dmlsweep.report.measures import RATES, Z95, mcse_of, wilson
-from dmlsweep.report.scenarios import describe, numeric
+from dmlsweep.report.measures import RATES, Z95, mcse_of, wilson_interval
+from dmlsweep.report.scenarios import describe, is_numeric
 from dmlsweep.report.selection import CellSelection, PanelLayout
 
 # More curves than this cannot be told apart in one panel, and are split into groups.
@@ -85,7 +85,9 @@ def draw(
     panels, groups = _panels(selection.summary, layout, list(headings), looks)
     values = layout.values
     # An axis of names has no label, and a group "1" or a bare "True" does not explain itself.
-    if not numeric(values) and any(isinstance(v, bool) or not str(v)[:1].isalpha() for v in values):
+    if not is_numeric(values) and any(
+        isinstance(v, bool) or not str(v)[:1].isalpha() for v in values
+    ):
         values = [describe({against: value}) for value in values]
 
     grid, all_axes = _empty_grid(panels, groups, [*headings.values()], against, values, share_scale)
@@ -152,7 +154,7 @@ def _panels(
 
 def _are_joined(values: list[Any]) -> bool:
     """Say whether points at these values are joined by lines."""
-    return numeric(values) and len(values) > 1
+    return is_numeric(values) and len(values) > 1
 
 
 def _slots(measures: int, panels: int, groups: int) -> np.ndarray:
@@ -179,7 +181,7 @@ def _empty_grid(
     slots = _slots(len(headings), len(panels), groups)
     rows, columns = (int(last) + 1 for last in slots.max(axis=(0, 1)))
     side_by_side = len(panels) == 1
-    slanted = not numeric(values)
+    slanted = not is_numeric(values)
     label_every_row = rows > len(headings) or side_by_side
     label_every_column = side_by_side or not share_scale
 
@@ -266,7 +268,7 @@ def _draw_measure(
     on_scale = np.where(off_scale, np.nan, y)
 
     if measure in RATES:
-        lower, upper = wilson(y, scales.stack(frames, "intervals"))
+        lower, upper = wilson_interval(y, scales.stack(frames, "intervals"))
         in_view = [lower, upper]
     else:
         half_width = Z95 * scales.stack(frames, mcse_of(measure))
@@ -286,7 +288,7 @@ def _draw_measure(
             axes.axhline(ideal, **REFERENCE_LINE)
         for i, curve in enumerate(panel.curves):
             x = scales.positions(values)
-            if not numeric(values):
+            if not is_numeric(values):
                 # At a name, the estimators' points stand next to each other.
                 x += 0.7 * ((i + 0.5) / len(panel.curves) - 0.5)
             _draw_curve(axes, curve, x, _are_joined(values), *next(by_curve))

@@ -14,7 +14,7 @@ from dmlsweep.report.selection import CellSelection
 from dmlsweep.report.tables.table import MCSE_NOTE, Table
 
 
-def table(
+def compact_table(
     selection: CellSelection, measures: str | Sequence[str], against: str | None, mcse: bool = True
 ) -> Table:
     """Without `against`, the columns are the measures.

@@ -105,12 +105,14 @@ def _answer_tables(analysis: Analysis) -> Iterator[Table]:
 
 def _overview_table(analysis: Analysis) -> Table:
     """Where the whole study is one full grid with a few sample sizes, those are the columns."""
-    for family in analysis.families:
-        grid_size = math.prod(len(values) for values in family.axes.values())
-        is_whole_study = len(family.scenarios) == grid_size == len(analysis.titles)
-        if is_whole_study and 0 < len(family.axes.get("n", [])) <= _MOST_SAMPLE_SIZES:
-            return compact.table(analysis.selection, ["rmse", "coverage"], against="n")
-    return compact.table(analysis.selection, ["bias", "rmse", "coverage", "length"], against=None)
+    for grid in analysis.grids:
+        grid_size = math.prod(len(values) for values in grid.axes.values())
+        is_whole_study = len(grid.scenarios) == grid_size == len(analysis.titles)
+        if is_whole_study and 0 < len(grid.axes.get("n", [])) <= _MOST_SAMPLE_SIZES:
+            return compact.compact_table(analysis.selection, ["rmse", "coverage"], against="n")
+    return compact.compact_table(
+        analysis.selection, ["bias", "rmse", "coverage", "length"], against=None
+    )
 
 
 def _measure_tables(analysis: Analysis) -> Iterator[Table]:

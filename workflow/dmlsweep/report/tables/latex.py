@@ -16,7 +16,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from dmlsweep.report.mathematics import pieces
+from dmlsweep.report.mathematics import split_label
 from dmlsweep.report.tables.table import Table, TableEntry
 
 
@@ -110,7 +110,7 @@ def escape(text: str) -> str:
     return re.sub(r"-(?=-)", "-{}", plain.translate(_ESCAPES))
 
 
-def for_paper(table: Table, caption: str | None, label: str | None, partial: str = "") -> str:
+def as_latex(table: Table, caption: str | None, label: str | None, partial: str = "") -> str:
     """Return the table's LaTeX, whose first line names the packages that it needs.
 
     `caption` and `label` are LaTeX. With either, a table that is no longtable is a float.
@@ -215,7 +215,7 @@ def _escape_entry(entry: TableEntry) -> str:
 
 def _escape_label(label: str) -> str:
     """Escape a label's text, and leave its formulas as they are."""
-    parts = list(pieces(label))
+    parts = list(split_label(label))
     parts[::2] = [escape(text) for text in parts[::2]]
     return "".join(parts)
 
