@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from dmlsweep.files import file_hash
 
 import dmlsweep
 from dmlsweep import InputError, plugins
+from dmlsweep.core.files import file_hash
 
 RANDOM_ON_IMPORT = {
     "draws": ("B = np.random.normal() + random.random()", "B + np.random.normal()"),

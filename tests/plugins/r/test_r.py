@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from dmlsweep.files import file_hash
 
 import dmlsweep
 from dmlsweep import InputError, plugins
+from dmlsweep.core.files import file_hash
 from dmlsweep.errors import InfeasibleError
 
 needs_r = pytest.mark.skipif(shutil.which("Rscript") is None, reason="needs R")

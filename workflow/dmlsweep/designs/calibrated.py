@@ -3,11 +3,13 @@
     Y = θD + g(X) + U
     D = m(X) + V
 
-g and m are a learner's fits to the table, and U and V are the table's own residuals with random
-signs. `fitted_truth` has the details, and the case of a binary D or Y. This is known as a plasmode
-simulation: it shows how estimators fare on data like the user's.
+m is a learner's fit to the table's D, and g its fit to Y less θ̂m, for the table's own estimate θ̂.
+V and U are the table's out-of-fold residuals, each times a random sign of its own. fitted_truth.py
+has the steps, and the case of a binary D or Y. This is known as a plasmode simulation: it shows how
+estimators fare on data like the user's.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -28,7 +30,7 @@ class Calibrated(Design):
 
     files: ClassVar[tuple[str, ...]] = ("table",)
 
-    # The path of a coded table, as written by `dmlsweep calibrate`.
+    # The path of the table's columns as numbers, in the file that `dmlsweep calibrate` writes.
     table: str
     # The learner that fits g and m.
     truth: Annotated[Any, AfterValidator(registry.check_learner)]
@@ -38,7 +40,7 @@ class Calibrated(Design):
 
     @property
     def revisions(self) -> dict[str, int]:
-        # The truth is a learner's fit, so it changes whenever that learner does.
+        # g and m change whenever the learner does. Its revision less 1 counts those changes.
         changes = sum(revision - 1 for revision in registry.revisions([self.truth]).values())
         return {"design": self.revision + changes}
 
@@ -55,26 +57,28 @@ class Calibrated(Design):
         from dmlsweep.designs import fitted_truth
 
         n = self.shape().n
-        truth = fitted_truth.fit_file(Path(self.table), self.truth)
-        y, d, g = truth.draw(rng, self.theta)
-        table = truth.table
+        model = fitted_truth.fit_file(Path(self.table), self.truth)
+        y, d, g = model.draw(rng, self.theta)
+        table = model.table
         rows: Any = slice(None)
         if n < table.n:
             # Without replacement: a repeated row would sit in both a training and a test fold.
             rows = np.sort(rng.choice(table.n, n, replace=False))
-        group_names = () if table.groups is None else table.group_levels[0]
+        group_names: Sequence[str] = ()
+        if table.groups is not None:
+            group_names, _ = table.group_levels
         return table.at(
             rows,
             y=y[rows],
             d=d[rows],
             truth=constant_effect_truths(self.theta, group_names),
             outcome_terms=_as_oracle_terms(g[rows]),
-            treatment_terms=_as_oracle_terms(truth.m[rows]),
+            treatment_terms=_as_oracle_terms(model.m[rows]),
         )
 
 
 def _as_oracle_terms(values: np.ndarray) -> np.ndarray:
-    """Turn g or m from (n,) into one term (n, 1), or into none (n, 0) if it is constant."""
+    """g or m (n,) as the regressors that an oracle is given: (n, 1), or (n, 0) if constant."""
     if np.ptp(values) > 0:
         return values[:, None]
     return np.empty((len(values), 0))

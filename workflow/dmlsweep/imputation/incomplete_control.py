@@ -216,8 +216,8 @@ class IncompleteControl:
             in_pair = (codes == 0) | (codes == level)
             coefficients = draw_logit(design[:, in_pair], codes[in_pair] == level, rng)
             log_odds.append(linear_predictor(coefficients, design))
-        of_observed_level = np.array(log_odds)[codes[rows], np.arange(len(rows))]
-        return of_observed_level - np.logaddexp.reduce(log_odds)
+        observed_log_odds = np.array(log_odds)[codes[rows], np.arange(len(rows))]
+        return observed_log_odds - np.logaddexp.reduce(log_odds)
 
     def _design(
         self, variable: ObservedVariable | None, regressors: MainEffects, targets: np.ndarray

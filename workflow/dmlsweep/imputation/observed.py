@@ -127,8 +127,8 @@ class ObservedVariables:
         # levels.
         if any(is_constant_within(variable.columns, codes).all() for codes in self.effects.factors):
             return False
-        of_its_kind = [other for other in self.variables if other.kind is variable.kind]
-        return sum(len(other.columns) for other in of_its_kind) <= _MOST_EQUATIONS
+        same_kind_variables = [other for other in self.variables if other.kind is variable.kind]
+        return sum(len(other.columns) for other in same_kind_variables) <= _MOST_EQUATIONS
 
     @cached_property
     def unit_means(self) -> np.ndarray:

@@ -24,6 +24,10 @@ _MOST_INTERACTED_DUMMIES = 10
 _SHORTLIST = 60
 # Lenient, as a needless product costs a little noise, and a missing one leaves confounding.
 _LEAST_T = 2.8
+# A standardised square with a smaller SD is only rounding error.
+_ROUNDING_SD = 1e-6
+# The product of two dummies may be zero in every row.
+_LEAST_SQUARED_LENGTH = 1e-9
 
 # The indices of the two main effects of each product.
 Pairs = list[tuple[int, int]]
@@ -50,7 +54,7 @@ def screened_predictors(
     z = sign_standardised(controls)
     # Only a square's residual on its column counts, which for a dummy is zero.
     squares = z**2 - 1 - z * np.mean(z**3, axis=1, keepdims=True)
-    squares[squares.std(axis=1) < 1e-6] = 0
+    squares[squares.std(axis=1) < _ROUNDING_SD] = 0
     # (2, p): of the controls, and of their squares.
     strength = np.abs([correlations(z.T, stacked), correlations(squares.T, stacked)]).max(axis=2)
     strength[:, columns] = 0
@@ -131,7 +135,7 @@ class MainEffects:
         )
         columns = self.columns[eligible]
         # Matrix products give both sums for all pairs, without forming any b.
-        squared_lengths = np.square(columns) @ np.square(columns).T + 1e-9
+        squared_lengths = np.square(columns) @ np.square(columns).T + _LEAST_SQUARED_LENGTH
         squared_products = sum(((columns * r) @ columns.T) ** 2 for r in target_residuals)
         gains = squared_products / squared_lengths
         first, second = np.triu_indices(len(eligible), 1)

@@ -3,7 +3,18 @@
 Residuals e are too small where the leverage is high, and so is the sandwich variance. With the hat
 matrix H, the leave-out errors are eᵢ / (1 − Hᵢᵢ) for a row and (I − H_gg)⁻¹ e_g for a cluster. In
 the residuals' place they give HC3, and the cluster jackknife CV3 of MacKinnon, Nielsen and Webb
-(2023), without any refit.
+(2023), without any refit. CV3 also has a factor of (G − 1) / G for G clusters, whose root is
+applied to the errors here.
+
+Under sample weights w, which have a mean of one, every row is multiplied by √wᵢ; such values are
+called *scaled*. H is then the sum of the projections on
+
+- the constant, with Hᵢᵢ = wᵢ / n;
+- or, in its place, fixed effects that were removed by demeaning and have no dummies (`Span.swept`);
+- the controls' orthonormal basis, and the treatments'.
+
+All of this is exact but for the demeaned effects. Their leverage is approximate in an unbalanced
+panel, and with clusters only their diagonal is used: it divides the residuals first.
 """
 
 from typing import TYPE_CHECKING
@@ -32,40 +43,47 @@ def leave_out_errors(
     fitted exactly gets an error of zero.
     """
     # Each row's leverage from the constant, or from the swept effects, which include it.
-    of_constant: np.ndarray | float = 0.0
-    of_effects: np.ndarray | float = 0.0
+    constant_leverage: np.ndarray | float = 0.0
+    absorbed_leverage: np.ndarray | float = 0.0
     if controls.swept is not None:
-        of_effects = _fixed_effect_leverage(controls.swept, clustering)
+        absorbed_leverage = _fixed_effect_leverage(controls.swept, clustering)
     elif controls.weights is None:
-        of_constant = 1 / controls.n
+        constant_leverage = 1 / controls.n
     else:
-        of_constant = controls.weights / controls.n
+        constant_leverage = controls.weights / controls.n
 
     if not clustering.is_clustered:
         leverage = np.einsum("ai,ai->i", treatments, treatments)
-        leverage += of_constant + of_effects
+        leverage += constant_leverage + absorbed_leverage
         if controls.basis.size:
             leverage += np.einsum("ij,ij->i", controls.basis, controls.basis)
-        return residuals / _one_minus(leverage, treatments, clustering)
+        return residuals / _leave_out_divisor(leverage, treatments, clustering)
 
-    residuals = residuals / np.where(of_effects > _FULL_LEVERAGE, np.inf, 1 - of_effects)
-    constant = np.broadcast_to(np.sqrt(of_constant), controls.n)
+    residuals = residuals / np.where(
+        absorbed_leverage > _FULL_LEVERAGE, np.inf, 1 - absorbed_leverage
+    )
+    constant = np.broadcast_to(np.sqrt(constant_leverage), controls.n)
+    # (n, regressors).
     basis = np.column_stack([constant, treatments.T, controls.basis])
     errors = np.empty(controls.n)
+    # `rows` is (clusters, size), for all the clusters of one size.
     for rows in clustering.rows_by_size():
         # A cluster's rows of the basis are USV', so H_gg = US²U'. Along each column of U the
-        # residual is divided by 1 − s², and elsewhere it stays. Axes: cluster g, row i, column k.
+        # residual is divided by 1 − s², and elsewhere it stays.
+        # Axes: treatment a, cluster g, row i, direction k.
         directions, singular_values, _ = np.linalg.svd(basis[rows], full_matrices=False)
-        of_treatments = np.einsum("agi,gik->agk", treatments[:, rows], directions)
-        divisor = _one_minus(singular_values**2, of_treatments, clustering)
+        treatment_parts = np.einsum("agi,gik->agk", treatments[:, rows], directions)
+        divisor = _leave_out_divisor(singular_values**2, treatment_parts, clustering)
         along = np.einsum("gi,gik->gk", residuals[rows], directions)
         correction = np.einsum("gk,gik->gi", along / divisor - along, directions)
         errors[rows] = residuals[rows] + correction
     return errors * np.sqrt(1 - 1 / clustering.count)
 
 
-def _one_minus(leverage: np.ndarray, treatments: np.ndarray, clustering: Clustering) -> np.ndarray:
-    """1 − leverage, or infinity for an exact fit. The treatments must have no part in one."""
+def _leave_out_divisor(
+    leverage: np.ndarray, treatments: np.ndarray, clustering: Clustering
+) -> np.ndarray:
+    """1 − leverage, or infinity for an exact fit. One that involves a treatment is refused."""
     if leverage.max() <= _FULL_LEVERAGE:
         return 1 - leverage
     fitted_exactly = leverage > _FULL_LEVERAGE

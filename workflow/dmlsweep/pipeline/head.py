@@ -88,7 +88,7 @@ class HeadProcess:
     def job_cost(self, wildcards: Any) -> Cost:
         """The expected cost of a job. Its wildcards tell a shard from a pilot or the report."""
         if not wildcards.get("cell"):
-            return self.plan.reduction
+            return self.plan.reduction_cost
         if not wildcards.get("span"):
             return self.plan.pilots[wildcards.cell].cost
         return self.plan.shards[wildcards.cell, wildcards.span].cost

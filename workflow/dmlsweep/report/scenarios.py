@@ -150,13 +150,13 @@ def _distinct_values(scenarios: Iterable[dict[str, Any]]) -> dict[str, list[Any]
 
 
 def _add_grid(joined: list[_ValueSets], new: _ValueSets) -> None:
-    """Add `new` to `grids`, joined with any that it can be. The result may be joined in turn."""
-    for i, grid in enumerate(grids):
+    """Add `new` to `joined`, merged with any grid that it can be, and so on in turn."""
+    for i, grid in enumerate(joined):
         if _union_is_grid(grid, new):
-            del grids[i]
+            del joined[i]
             _add_grid(joined, {name: grid[name] | new[name] for name in grid})
             return
-    grids.append(new)
+    joined.append(new)
 
 
 def _union_is_grid(a: _ValueSets, b: _ValueSets) -> bool:

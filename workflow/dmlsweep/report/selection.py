@@ -97,9 +97,9 @@ class CellSelection:
         values = {setting: _axis_values(curves.values()) for setting, curves in panels.items()}
         settings = [setting for setting in panels if values[setting] or against is None]
         # If a study varies one parameter at a time, most settings belong to the other sweeps.
-        swept = [setting for setting in settings if len(values[setting]) > 1]
-        if 0 < 2 * len(swept) < len(settings):
-            settings = swept
+        varying = [setting for setting in settings if len(values[setting]) > 1]
+        if 0 < 2 * len(varying) < len(settings):
+            settings = varying
         settings.sort(key=lambda setting: _first_row(panels[setting].values()))
 
         shared = set(settings[0]).intersection(*settings)

@@ -1,7 +1,8 @@
 """Each estimator's standing among those with the same scenario, estimand, arm and group.
 
-Such a set of cells is a `contest`. An estimator must first give valid and useful intervals, and
-only then is it ranked by its RMSE. A cell gets the first of these standings that applies:
+Such a set is a `contest`, and each estimator's row of the summary is a `cell`. It must first give
+valid and useful intervals, and only then is it ranked by its RMSE. A cell gets the first of these
+standings that applies:
 
     ORACLE       It uses knowledge that no real analysis has, so it is never ranked.
     UNJUDGED     It has no coverage to judge, or too few replications (`_can_be_judged`).
@@ -12,8 +13,9 @@ only then is it ranked by its RMSE. A cell gets the first of these standings tha
     TIED         Its MSE is within Monte Carlo error of the lowest (`_is_tied`).
     BEHIND       Its MSE is higher than that.
 
-Nothing here is trimmed, and the tests are not corrected for their number. The thresholds are this
-package's conventions. R is a cell's number of estimates; `measures` defines the other symbols.
+No outlier is trimmed, and the tests are not corrected for their number. The thresholds are this
+package's conventions. R is a cell's number of estimates, its `replications`, which leaves out
+failed attempts. `measures` defines the other symbols.
 """
 
 import numpy as np
@@ -40,15 +42,15 @@ _COVERAGE_TEST_SIZE = 0.025
 # A shorter run is too noisy to be ranked against runs of this length.
 _MIN_REPLICATIONS = 20
 # Intervals are fair up to this multiple of the length that their estimator's RMSE calls for.
-# It leaves room for exact t intervals with as few as two degrees of freedom.
+# Exact t intervals with two degrees of freedom are 1.95 times as long on average, and so pass.
 FAIR_LENGTH_RATIO = 2
 # Intervals are wide beyond this multiple of the shortest fair ones.
 WIDE_LENGTH_RATIO = 1.5
 # Lengths are capped at this quantile, so that a valid set may now and then be unbounded. A median
 # would let nearly half of them be as long as the estimator likes.
 _LENGTH_CAP_QUANTILE = 0.9
-# One wild estimate gives t ≈ 1 however large it is, so a tie also needs an RMSE within this
-# multiple of the lowest.
+# One wild estimate raises the MSE by about one Monte Carlo SE, however large it is. So a tie also
+# needs an RMSE within this multiple of the lowest.
 _TIED_RMSE_RATIO = 2
 
 
@@ -132,6 +134,7 @@ def _has_wide_intervals(
     margin = Z95 * capped.sem().reindex(summary.index).replace(np.inf, 0).fillna(0)
 
     count = summary["replications"]
+    # The upper end of the RMSE's 95% interval, from R·MSE / σ² ~ χ²(R).
     # `chdtri` inverts the upper tail.
     rmse_upper_limit = summary["rmse"] * np.sqrt(count / chdtri(count, 0.975))
     needed_length = 2 * critical_value(results.level) * rmse_upper_limit

@@ -89,8 +89,10 @@ def assess(
     refusal_share = _REFUSAL_SHARE_OF_TREATED if estimand.of_treated else _REFUSAL_SHARE
     if share > refusal_share and evidence >= _REFUSAL_EVIDENCE:
         details["unidentified"] = f"{estimand.name} is not identified: {fact}"
-        of_treated = target_shares * treated.rows
-        att_is_sound = of_treated @ unmatched[0] <= _REFUSAL_SHARE_OF_TREATED * of_treated.sum()
+        treated_shares = target_shares * treated.rows
+        att_is_sound = (
+            treated_shares @ unmatched[0] <= _REFUSAL_SHARE_OF_TREATED * treated_shares.sum()
+        )
         if estimand.is_average and not estimand.of_treated and att_is_sound:
             details["unidentified"] += f"; estimate {ATT.name} instead"
     elif share > _WARNING_SHARE and evidence >= _WARNING_EVIDENCE:

@@ -6,8 +6,18 @@ of the target population, and its residual rᵢ = Yᵢ − μ̂(Xᵢ) in its own
     τ̂ = Σ sᵢ (μ̂₁ − μ̂₀) + Σ wᵢrᵢ.
 
 For the ATE, wᵢ is 1 / (n ê₁) in the treated arm and −1 / (n ê₀) in the untreated. For the ATT it is
-1 / n₁ and −ê₁ / (n₁ê₀). τ̂ is consistent if either μ̂ or ê is. Its influence values are
-wᵢrᵢ + sᵢ (μ̂₁ − μ̂₀ − τ̂).
+1 / n₁ and −ê₁ / (n₁ê₀). τ̂ is consistent if either μ̂ or ê is. The weights are capped:
+no row stands for more than min(m^−power, 50 / m) of the target, where m counts the rows of its arm
+or of the target, whichever are fewer. The influence values and the variance are
+
+    ψᵢ = wᵢrᵢ + sᵢ (μ̂₁ − μ̂₀ − τ̂),    Var(τ̂) = Σ ψᵢ² + B,
+
+with ψ first summed within any clusters. B is the variance of τ̂ between several models of the
+outcome. Only dsl-plus has those, and for other methods B = 0.
+
+With clusters, each row is also weighted by c = (the mean number of clusters in a fold) / (the
+number in its own fold), so that all folds count equally. The variance of Chiang, Kato, Ma and
+Sasaki (2022) has c once, not squared, so ψ is divided by √c.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -35,6 +45,8 @@ _LEAST_PROPENSITY = 1e-12
 # No row weighs more than this many times an even share. Forests vote exactly 0 or 1, and with equal
 # arms this is the usual bound of 0.01 on a propensity.
 _LARGEST_RELATIVE_WEIGHT = 50
+# Keeps the jackknife finite if one cluster holds the whole target.
+_LEAST_SHARE_LEFT = 1e-9
 
 
 class OutcomeErrors(NamedTuple):
@@ -42,7 +54,7 @@ class OutcomeErrors(NamedTuple):
 
     linear_weights: np.ndarray
     residuals: np.ndarray
-    # The variance that comes from not knowing the form of the outcome's mean.
+    # B.
     between_models: float = 0.0
 
 
@@ -58,7 +70,11 @@ class OutcomeFit(Protocol):
         """(arms, n): its predicted value in each arm."""
 
     def errors_of(self, arm: int, shares: np.ndarray, weights: np.ndarray, /) -> OutcomeErrors:
-        """For this arm's τ̂ with these s and w. A fit on all rows adds its own weights to w."""
+        """For this arm's τ̂ with these s and w.
+
+        The linear weights are ∂τ̂/∂Yᵢ. That is w if μ̂ is out of fold, but if μ̂ is fitted on all
+        rows then Yᵢ also moves τ̂ through μ̂.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,25 +89,26 @@ class Averaging:
     arm: np.ndarray
     # (arms, n).
     propensities: np.ndarray
-    # Unless `weight_cap` is set, a row carries at most m^−power of the weight of an arm of m rows.
-    # A half is the rule of Ionides (2008).
+    # The power in the cap, unless `weight_cap` is set. A half is the rule of Ionides (2008).
     cap_power: float = 0.5
 
     def effect(self, contrast: contrasts.Contrast, outcome: OutcomeFit) -> Effect:
         data, options, estimand = self.data, self.options, contrast.key.record
         if not all((contrast.rows & (self.arm == arm)).any() for arm in (0, contrast.arm)):
             raise InfeasibleError(f"group {contrast.key.group!r} has no rows in one of the arms")
-        target = self.arm == contrast.arm if estimand.of_treated else np.ones(data.n, bool)
+        in_target = self.arm == contrast.arm if estimand.of_treated else np.ones(data.n, bool)
         row_weights = contrast.rows * data.row_weights
 
         # Each row's weight over the target's total, within its fold if the folds are averaged.
         jackknife = options.variance == "jackknife"
         fold_weights = np.ones(data.n) if jackknife else self.folds.cluster_weights(data.clustering)
         folds = self.folds.labels if options.pooling == "average" else None
-        (scale,) = moments.linear_weights((row_weights * fold_weights)[None], target[None], folds)
-        shares = scale * target
-        untreated = self._inverse_propensities(0, contrast, target)
-        treated = self._inverse_propensities(contrast.arm, contrast, target)
+        (scale,) = moments.linear_weights(
+            (row_weights * fold_weights)[None], in_target[None], folds
+        )
+        shares = scale * in_target
+        untreated = self._inverse_propensities(0, contrast, in_target)
+        treated = self._inverse_propensities(contrast.arm, contrast, in_target)
         weights = scale * (treated - untreated)
 
         residuals = outcome.y - outcome.means[self.arm, np.arange(data.n)]
@@ -103,11 +120,10 @@ class Averaging:
         # For the rows at hand, only their outcomes' noise counts.
         if not estimand.in_sample:
             influence += shares * (row_effects - estimate)
-        # The variance is to hold each fold weight once, not its square.
         influence = influence / np.sqrt(fold_weights)
-        influence, for_tests = self._with_cluster_jackknife(influence, shares)
+        influence, jackknife_influence = self._with_cluster_jackknife(influence, shares)
 
-        details = self._overlap(contrast, row_weights, target, errors.linear_weights)
+        details = self._overlap(contrast, row_weights, in_target, errors.linear_weights)
         details["propensities"] = self.propensities[contrast.arm]
         effect = Effect(
             contrast.key,
@@ -115,26 +131,29 @@ class Averaging:
             influence,
             errors.linear_weights,
             details,
-            jackknife_influence=for_tests,
+            jackknife_influence=jackknife_influence,
         )
         variance = covariance([effect], data.clustering).item()
-        return effect.with_se_times(np.sqrt(1 + errors.between_models / (variance or np.inf)))
+        if variance == 0:
+            return effect
+        # B enters by scaling ψ, so that ratios and joint tests carry it too.
+        return effect.with_se_times(np.sqrt(1 + errors.between_models / variance))
 
     def _inverse_propensities(
-        self, arm: int, contrast: contrasts.Contrast, target: np.ndarray
+        self, arm: int, contrast: contrasts.Contrast, in_target: np.ndarray
     ) -> np.ndarray:
         """(n,): how many of the target's rows each row of this arm stands for, capped."""
         in_arm = self.arm == arm
         of_treated = contrast.key.record.of_treated
         if of_treated and arm == contrast.arm:
             return in_arm.astype(float)
-        of_target = self.propensities[contrast.arm] if of_treated else 1
-        ratios = in_arm * of_target / np.maximum(self.propensities[arm], _LEAST_PROPENSITY)
+        target_propensity = self.propensities[contrast.arm] if of_treated else 1
+        ratios = in_arm * target_propensity / np.maximum(self.propensities[arm], _LEAST_PROPENSITY)
         largest_share = self.options.weight_cap
         if largest_share is None:
-            count = min(in_arm.sum(), target.sum())
+            count = min(in_arm.sum(), in_target.sum())
             largest_share = min(count**-self.cap_power, _LARGEST_RELATIVE_WEIGHT / count)
-        return np.minimum(ratios, target.sum() * largest_share)
+        return np.minimum(ratios, in_target.sum() * largest_share)
 
     def _with_cluster_jackknife(
         self, influence: np.ndarray, shares: np.ndarray
@@ -146,7 +165,9 @@ class Averaging:
         clustering = self.data.clustering
         if not clustering.is_clustered:
             return influence, None
-        left_out = influence / np.maximum(1 - clustering.sums(shares)[clustering.codes], 1e-9)
+        left_out = influence / np.maximum(
+            1 - clustering.sums(shares)[clustering.codes], _LEAST_SHARE_LEFT
+        )
         if self.options.variance == "jackknife":
             return left_out * np.sqrt(1 - 1 / clustering.count), None
         return influence, left_out
@@ -155,7 +176,7 @@ class Averaging:
         self,
         contrast: contrasts.Contrast,
         row_weights: np.ndarray,
-        target: np.ndarray,
+        in_target: np.ndarray,
         linear_weights: np.ndarray,
     ) -> dict[str, Any]:
         untreated, treated = (
@@ -164,7 +185,7 @@ class Averaging:
         )
         return overlap.assess(
             contrast.key.record,
-            row_weights * target / (row_weights @ target),
+            row_weights * in_target / (row_weights @ in_target),
             untreated,
             treated,
             self.controls.for_treatment,

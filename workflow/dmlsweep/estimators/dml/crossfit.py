@@ -91,9 +91,9 @@ def _learner_details(nuisances: Mapping[Any, Nuisance], fits: NuisanceFits) -> d
     """The stacking weights by role, and the learners that failed, as fields of the estimate."""
     weights, best_counts = {}, {}
     for role in dict.fromkeys(nuisance.role for nuisance in nuisances.values()):
-        of_role = [fits[key] for key, nuisance in nuisances.items() if nuisance.role == role]
-        names = of_role[0].learner_names
-        stacks = np.vstack([fit.stacking_weights for fit in of_role])
+        role_fits = [fits[key] for key, nuisance in nuisances.items() if nuisance.role == role]
+        names = role_fits[0].learner_names
+        stacks = np.vstack([fit.stacking_weights for fit in role_fits])
         if len(stacks):
             heaviest = np.bincount(stacks.argmax(axis=1), minlength=len(names))
             weights[role] = dict(zip(names, stacks.mean(axis=0).tolist(), strict=True))

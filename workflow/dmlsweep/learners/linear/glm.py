@@ -203,7 +203,7 @@ def glm(batch: Batch) -> list[Prediction]:
         test = _fit_and_predict(space, tasks, first.test)
         predictions = []
         for index, task in enumerate(tasks):
-            by_split = [of_split[index] for of_split in inner]
+            by_split = [split_predictions[index] for split_predictions in inner]
             predictions.append(Prediction(test[index], task.in_training_order(by_split)))
         return predictions
 

@@ -10,8 +10,9 @@ as xgboost does (Chen and Guestrin, 2016). With wᵢ a row's weight and μᵢ it
 a shallow tree is fitted to them, and F grows in each of its leaves by η · Σ gᵢ / (Σ hᵢ + λ), for
 the learning rate η and the ridge penalty λ.
 
-On so few columns xgboost spends its time between trees, not in them, so the tuned learner grows
-them with a kernel of our own. The published learner is the library's, in `xgb.py`.
+On so few columns xgboost spends its time between trees, not in them, so by default they are grown
+by a kernel of our own. `settings: published` asks for the library itself, as Alanazi (2022) ran it,
+which is in `xgb.py`.
 """
 
 from typing import NamedTuple
@@ -34,7 +35,7 @@ from dmlsweep.learners.trees.leaf_size import min_leaf_hessian
 
 # The validation loss is computed once a step, as that costs a return from the kernel to Python.
 _ROUNDS_PER_STEP = 4
-# This allows about the 1,000 rounds of the published learner.
+# This allows about the 1,000 rounds of `settings: published`.
 _MAX_STEPS = 250
 # Boosting stops after this many steps without progress.
 _PATIENCE_STEPS = 4
@@ -45,7 +46,7 @@ _MIN_HESSIAN = 1e-6
 
 
 class BoostingSettings(NamedTuple):
-    # The number of columns, which is at most 64.
+    # The number of columns, which is at most the 64 of one block of codes.
     columns: int
     depth: int
     # The smallest Σ h in a leaf.
@@ -59,8 +60,8 @@ class BoostingSettings(NamedTuple):
 class Booster:
     """One boosted model, which can be continued a few rounds at a time.
 
-    `codes` are (1, rows, 64), from `bin_columns`. The first n rows are fitted to `target` (n,),
-    with `weights` (n,), and the remaining rows are predicted.
+    `codes` are (1, rows, 64): one block of binned columns, from `bin_columns`. The first n rows are
+    fitted to `target` (n,), with `weights` (n,), and the remaining rows are predicted.
     """
 
     def __init__(
@@ -107,7 +108,7 @@ def _add_trees(
 
 
 def _tree_depth(task: Task) -> int:
-    """More rows support interactions of a higher order."""
+    """More rows support interactions of a higher order. Weighted rows count as Kish's n."""
     effective_rows = round(task.effective_counts(task.train).sum())
     if effective_rows < 200:
         return 2
@@ -133,6 +134,7 @@ def _fit_tuned(batch: Batch, task: Task, screened: list[np.ndarray]) -> Predicti
         len(screened[0]), _tree_depth(task), float(min_leaf_hessian(task)), task.binary
     )
     boosters = []
+    # `screened` may end with the columns for all training rows, which are not needed.
     for (rows, validation), columns in zip(task.splits, screened, strict=False):
         codes = bin_columns(batch.controls, rows, np.r_[validation, task.test], columns)
         boosters.append(Booster(codes, task.target[rows], task.effective_counts(rows), settings))

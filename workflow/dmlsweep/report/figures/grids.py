@@ -1,6 +1,6 @@
 """Plans the figures that run along a parameter or an option, for one estimand, arm and group.
 
-A `grid` is a set of scenarios that fill a grid, and its `axes` are the parameters that vary. A
+A `grid` is a set of scenarios with every combination of some parameters, which are its `axes`. A
 `cell` is a row of the summary, as `itertuples` gives it. What does not fit in one figure is split
 into numbered parts.
 """

@@ -215,7 +215,7 @@ def _empty_grid(
 
     all_axes = []
     for i, heading in enumerate(headings):
-        of_measure = []
+        measure_axes = []
         for title, (row, column) in zip(titles, slots[i], strict=True):
             show_x = label_every_row or row == rows - 1
             xlabel = shorten(against, 30) if show_x and not slanted else ""
@@ -231,8 +231,8 @@ def _empty_grid(
                 above = offset_copy(axes.transAxes, grid.figure, y=title_height + 0.05)
                 entries = legends[column % groups]
                 axes.legend(handles=entries, loc="lower left").set_bbox_to_anchor((0, 1), above)
-            of_measure.append(axes)
-        all_axes.append(of_measure)
+            measure_axes.append(axes)
+        all_axes.append(measure_axes)
     return grid, all_axes
 
 

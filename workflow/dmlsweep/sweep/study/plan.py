@@ -1,7 +1,11 @@
 """The jobs that a study still needs, given what the store holds.
 
-Each gap between a cell's finished shards is cut into new shards of about equal work, one to a job.
-The work is judged by the cell's measured times, or by the cost model until it has some.
+A *cell* is one estimator in one scenario, and a *span* is a range of its replications. A job
+computes one span and writes it as one file, a *shard*; until then it saves *progress files*. A cell
+that tunes once for all its replications first needs a job of its own for that, the *pilot*.
+
+Each gap between a cell's finished shards is cut into new shards of about equal work. The work is
+judged by the cell's measured times, or by the cost model until it has some.
 """
 
 import math
@@ -38,7 +42,8 @@ _MIN_REPLICATION_SECONDS = 1e-4
 
 def measured_seconds(cell: Cell, stored: StoredSpan) -> float | None:
     """How long a replication has taken on average, if any has run."""
-    # Without plug-ins or files, a cell waits only for its turn, and the next machine may be idle.
+    # A user's code may wait for a disk or a program, so its wall time counts. Built-in code waits
+    # only when the machine is busy, which the next one may not be, so its CPU time counts.
     by_file = [durations(file.rows, include_waiting=cell.uses_user_files) for file in stored.files]
     if not any(len(times) for times in by_file):
         return None
@@ -68,25 +73,26 @@ class _Gap(NamedTuple):
 
 
 class Plan:
-    """The pilots and shards that a study lacks. `freeze` prepares the store for them.
+    """The pilots and shards that a study lacks. `freeze` writes down what their jobs will read.
 
-    `cores` is the size of this machine if all jobs run on it, and None on a cluster. Stored cells
-    may first be replayed, and what that shows is recorded, except in a dry run.
+    `cores` is the size of this machine if all jobs run on it, and None on a cluster. After an
+    upgrade, a few stored replications are computed again, to see whether the stored ones still
+    hold. The outcome of that replay is written to the store, except in a dry run.
     """
 
     def __init__(self, study: Study, cores: int | None = None, dry_run: bool = False) -> None:
         self.study = study
-        self._budget = audit.ReplayBudget(read_only=dry_run)
-        study.check_stored(self._budget)
+        self._replay_budget = audit.ReplayBudget(read_only=dry_run)
+        study.check_stored(self._replay_budget)
         self.description = study.description()
         # The cost of the job that collects the tables, and of the one that writes the report.
-        self.reduction = reduction_cost(len(study.entries), study.total_replications)
+        self.reduction_cost = reduction_cost(len(study.entries), study.total_replications)
         # By the cell's folder.
         self.pilots: dict[str, Job] = {}
         # By the cell's folder and the span's name.
         self.shards: dict[tuple[str, str], Job] = {}
         self._entry_by_folder = {entry.cell.folder: entry for entry in study.entries}
-        # The shards with rows that do not count, which a new shard must not overwrite.
+        # Shards of which some rows must be run again. A new shard must not overwrite the others.
         self._partial_shards: dict[Path, tuple[CellStore, range]] = {}
         # A cache of `provenance.installed_versions`.
         self._installed: dict[frozenset[str], dict[str, str]] = {}
@@ -117,7 +123,7 @@ class Plan:
         return [*self.pilots.values(), *self.shards.values()]
 
     def freeze(self) -> None:
-        """Write down each cell and copy its tables, and clear the way for the new shards."""
+        """Write down each cell and copy its tables, and move partial shards out of the way."""
         originals = {}
         for entry in self._entry_by_folder.values():
             for parameter, path in entry.cell.files.items():
@@ -148,7 +154,7 @@ class Plan:
                 f"  core-hours:         {hours:,.{decimals}f} (estimated)",
                 f"  peak memory:        {max(job.cost.mem_mb for job in jobs) / 1000:.1f} GB a job",
             ]
-        if unchecked := len(self._budget.postponed):
+        if unchecked := len(self._replay_budget.postponed):
             lines.append(f"  still to be checked: {unchecked:,} cells, by replay when it starts")
         return "\n".join(lines)
 
@@ -177,7 +183,9 @@ class Plan:
         if packages not in self._installed:
             self._installed[packages] = provenance.installed_versions(packages)
         store = self.study.store(entry)
-        audit.check_versions(entry.cell, store, rows, self._installed[packages], self._budget)
+        audit.check_versions(
+            entry.cell, store, rows, self._installed[packages], self._replay_budget
+        )
 
     def _shard_seconds(self, seconds_left: float, cores: int | None) -> float:
         """How long a shard should take, when the whole study has `seconds_left` of work."""

@@ -38,7 +38,7 @@ class CodingSteps:
         left_out: dict[str, str],
         arms: bool,
     ) -> None:
-        """`left_out` says why columns are no controls, and `arms` whether D's levels are arms."""
+        """`left_out` says why columns are not controls; `arms`, whether D's levels are arms."""
         self.table = table
         self.roles = roles
         self.coder = coder
@@ -55,6 +55,7 @@ class CodingSteps:
         self._read_targets(arms)
         if roles.weights is not None:
             self._read_weights(roles.weights)
+        # An instrument is read as a control is: as a number, or as a category.
         for name in roles.instruments:
             self.role_columns[name] = coder.control(self._cells(name))
         for factor in (roles.cluster, roles.by, *roles.absorb):
@@ -133,7 +134,11 @@ class CodingSteps:
         self._leave_out(dict.fromkeys(self.controls.constant_names(), "constant"))
 
     def code_targets(self, treated: object, event: object, baseline: object) -> None:
-        """Code D and Y as numbers. Each argument is a level that the user named, or None."""
+        """Code D and Y as numbers. Each argument is a level that the user named, or None.
+
+        `treated` is D's level that becomes 1, and `event` is Y's. With a `baseline`, D's levels are
+        arms that are each compared with that one.
+        """
         treatment = self.roles.treatment
         self.source_fields["levels"] = {}
         if baseline is None:
@@ -170,6 +175,7 @@ class CodingSteps:
         # each of a few clusters can fall into a cell of its own. That is no panel.
         if cluster is None or not self._is_constant_within(self.data_fields["d"], cluster):
             self._absorb_unit_and_period()
+        # A control that varies only between periods is spanned by their effects.
         self._leave_out(panels.period_level_controls(self.absorbed, self.controls))
 
     def _absorb_cluster(self, name: str) -> None:

@@ -147,8 +147,8 @@ class SplineChain:
         regression = self.regression
         parent_values = self.grid.rounded_values(parent) * regression.root_weights
         # A product takes the largest design effect among its columns.
-        of_parent = max((self.noise_variances[factor.column] for factor in parent), default=0)
-        noise_variances = np.maximum(self.noise_variances, of_parent)
+        parent_variance = max((self.noise_variances[factor.column] for factor in parent), default=0)
+        noise_variances = np.maximum(self.noise_variances, parent_variance)
         if draw_column:
             drawn = self._draw_column(parent_values, noise_variances)
             if drawn not in columns:

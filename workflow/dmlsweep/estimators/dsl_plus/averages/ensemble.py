@@ -62,8 +62,8 @@ class SplineSearch:
             return self._run_chain(target, fixed, rows, stream, logistic=False)
 
         draws = []
-        for of_chain in parallel_map(run, rng.spawn(self._effort(_OUTCOME_CHAINS))):
-            draws.extend(of_chain)
+        for chain_draws in parallel_map(run, rng.spawn(self._effort(_OUTCOME_CHAINS))):
+            draws.extend(chain_draws)
         return draws
 
     def propensity(

@@ -83,7 +83,7 @@ class _AddedColumns(NamedTuple):
 
 
 class SearchedArms:
-    """A `ByArm` for AIPW: it predicts the arms, and each of `columns` within each arm.
+    """The `ArmModels` for AIPW: they predict the arms, and each of `columns` within each arm.
 
     `arm` (n,) holds each row's arm, with 0 for the baseline. `columns` are the outcome and, for
     `late`, the treatment, each (n,).
@@ -183,9 +183,9 @@ class SearchedArms:
         propensities = []
         terms = []
         for in_arm in self.modelled_arms:
-            propensity, of_arm = search.propensity(in_arm, rng)
+            propensity, arm_terms = search.propensity(in_arm, rng)
             propensities.append(propensity)
-            terms.extend(of_arm)
+            terms.extend(arm_terms)
         return np.array(propensities), list(dict.fromkeys(terms))
 
     def _outcome_grid(self, propensities: np.ndarray) -> tuple[SplineGrid, _AddedColumns]:
@@ -213,11 +213,14 @@ def _unitless_weights(data: Data) -> np.ndarray:
 
 
 def _outcome_column_probabilities(
-    of_controls: np.ndarray, grid: SplineGrid, added: _AddedColumns, confounders: list[SplineTerm]
+    control_probabilities: np.ndarray,
+    grid: SplineGrid,
+    added: _AddedColumns,
+    confounders: list[SplineTerm],
 ) -> np.ndarray:
     """The prior probability of each column of the outcome's grid. Each kind splits its share."""
     probabilities = np.zeros(grid.p)
-    probabilities[: len(of_controls)] = _ANY_CONTROL_SHARE * of_controls
+    probabilities[: len(control_probabilities)] = _ANY_CONTROL_SHARE * control_probabilities
     confounding_columns = sorted({factor.column for factor in set().union(*confounders)})
     for columns, share in (
         (confounding_columns, _CONFOUNDER_SHARE),

@@ -127,9 +127,9 @@ class OutcomeRegression:
         total_weight = gram[0, 0]
         variances = gram.diagonal()[indices] / total_weight - (gram[0, indices] / total_weight) ** 2
         term_variances = np.maximum(variances[: len(self.shared.terms)], _LEAST_TERM_VARIANCE)
-        of_terms = term_variances / list(self.shared.terms.values())
-        of_controls = np.full(len(self.shared.linear), 1 / self.shared.linear_variance)
-        return np.r_[of_terms, of_controls]
+        term_penalties = term_variances / list(self.shared.terms.values())
+        control_penalties = np.full(len(self.shared.linear), 1 / self.shared.linear_variance)
+        return np.r_[term_penalties, control_penalties]
 
     def _factorise(self, gram: np.ndarray) -> list[_Cholesky]:
         """The Cholesky factor of each Aₛ."""

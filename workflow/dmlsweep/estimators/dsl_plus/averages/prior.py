@@ -61,11 +61,11 @@ class TermPrior:
             self.factor_totals[column] += change
 
     def log_odds(self, term: SplineTerm) -> float:
-        of_factors = sum(
+        factors_log_odds = sum(
             log(self.factor_counts[column][shape, knot] * self._odds_per_count(column))
             for column, shape, knot in term
         )
-        return self.base_log_odds + lgamma(len(term) + 1) + of_factors
+        return self.base_log_odds + lgamma(len(term) + 1) + factors_log_odds
 
     def odds_ratios(self, parent: SplineTerm, column: int) -> np.ndarray:
         """(shapes, knots): the odds of the parent times each factor, over those of the parent."""
@@ -73,8 +73,8 @@ class TermPrior:
 
     def _odds_per_count(self, column: int) -> float:
         """What turns a factor's count into ½ P(column) P(factor | column)."""
-        of_column = _ODDS_PER_FACTOR * self.column_counts[column] / self.column_total
-        return of_column / self.factor_totals[column]
+        column_odds = _ODDS_PER_FACTOR * self.column_counts[column] / self.column_total
+        return column_odds / self.factor_totals[column]
 
 
 def _factor_probabilities(grid: SplineGrid, column: int) -> np.ndarray:
