@@ -23,11 +23,24 @@ def _without_repeats(values: list[Any]) -> list[Any]:
     return values
 
 
+def _in_standard_order(library: list[Any]) -> list[Any]:
+    """Built-in learners in the registry's order, and then the user's own, as they were given.
+
+    A stack is a set of learners, so each order of them gives the same numbers and stored cell.
+    """
+    built_in = [name for name in learners.LEARNERS if name in library]
+    return built_in + [learner for learner in library if learner not in built_in]
+
+
 _ONE_OR_MORE = (Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_without_repeats))
 Score = Literal["partialling-out", "instrumented"]
 Scores = Annotated[list[Score], *_ONE_OR_MORE]
 EstimandNames = Annotated[list[Literal[*ESTIMANDS]], *_ONE_OR_MORE]  # type: ignore[valid-type]
-Library = Annotated[list[Annotated[Any, AfterValidator(learners.check_learner)]], *_ONE_OR_MORE]
+Library = Annotated[
+    list[Annotated[Any, AfterValidator(learners.check_learner)]],
+    *_ONE_OR_MORE,
+    AfterValidator(_in_standard_order),
+]
 
 
 # The score of every cross-fitted estimand but θ.
