@@ -169,3 +169,21 @@ def test_paths_without_memory_to_keep_their_fits_end_alike(make_batch, sample, m
     (fit,) = cross_validated_fits(batch, relax=False)
     assert all(path._cached_solver is None for path in fit.inner)
     assert restarted.test == pytest.approx(cached.test, abs=0.01)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_working_sets_stay_small_among_correlated_columns(make_batch, binary):
+    rng = np.random.default_rng(0)
+    # Blocks of 20 near copies, like linked genotypes, and an effect of every column.
+    x = rng.standard_normal((700, 150)).repeat(20, axis=1) + rng.normal(0, 0.3, (700, 3000))
+    signal = x @ rng.standard_normal(3000)
+    y = 2 * signal / signal.std() + rng.standard_normal(700)
+    y = (y > 0).astype(float) if binary else y
+    (fit,) = cross_validated_fits(make_batch(x, y, 600), relax=False)
+    assert fit.final.latest_support_size > 60
+    for path in fit.paths:
+        step = path.steps_done - 1
+        assert len(set(path.working)) == len(path.working) < 4 * path.support_size(step)
+        residual = path.target - path.predict(path.rows, PENALISED, step)
+        scores = residual @ StandardScaler().fit_transform(x[path.rows]) / len(residual)
+        assert np.abs(scores).max() < (1.02 if path is fit.final else 1.07) * path.penalties[step]

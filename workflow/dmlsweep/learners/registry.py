@@ -35,13 +35,15 @@ class SuppliedLearner(str):
 _SETTINGS = ("settings",)
 _FOREST = ("trees", "columns")
 LEARNERS: dict[str, Learner] = {
-    "lasso": Learner("linear.lasso:lasso", revision=3, reads=_SETTINGS),
-    "relaxed-lasso": Learner("linear.lasso:relaxed_lasso", revision=3, reads=_SETTINGS),
-    "dictionary-lasso": Learner("linear.dictionary:dictionary_lasso", revision=3, reads=_SETTINGS),
+    "lasso": Learner("linear.lasso:lasso", revision=4, reads=_SETTINGS),
+    "relaxed-lasso": Learner("linear.lasso:relaxed_lasso", revision=4, reads=_SETTINGS),
+    "dictionary-lasso": Learner("linear.dictionary:dictionary_lasso", revision=4, reads=_SETTINGS),
     "relaxed-dictionary-lasso": Learner(
-        "linear.dictionary:relaxed_dictionary_lasso", revision=3, reads=_SETTINGS
+        "linear.dictionary:relaxed_dictionary_lasso", revision=4, reads=_SETTINGS
     ),
-    "post-lasso": Learner("linear.rigorous:post_lasso", reads=("penalty", "c", "gamma")),
+    "post-lasso": Learner(
+        "linear.rigorous:post_lasso", revision=2, reads=("penalty", "c", "gamma")
+    ),
     "ridge": Learner("linear.ridge:ridge", revision=3),
     "glm": Learner("linear.glm:glm", revision=3),
     "ols": Learner("linear.least_squares:ols", bounded=False),

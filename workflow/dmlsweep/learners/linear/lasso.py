@@ -13,6 +13,7 @@ Small penalties are the costly ones and are seldom best, so the paths are follow
 only until the loss has clearly passed its minimum.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,9 +23,11 @@ from dmlsweep.learners.linear.lasso_path import (
     PENALISED,
     RELAXED,
     LassoPath,
+    Stop,
     absolute_scores,
     advance,
     allot_cache,
+    solve_and_check,
 )
 from dmlsweep.learners.target import Target
 from dmlsweep.learners.task import Batch, Prediction, Task, best_steps
@@ -34,6 +37,10 @@ from dmlsweep.learners.task import Batch, Prediction, Task, best_steps
 PENALTY_FRACTIONS = np.geomspace(1, 1e-4, 58)
 # The first round ends when the supports pass this many columns.
 _FIRST_SUPPORT = 24
+# In a later round the support may double, but gain no more than this many columns,
+_ROUND_COLUMNS = 40
+# and this share of its size. The cost of a step grows with the square of that size, or faster.
+_ROUND_GROWTH = 0.1
 # A later round takes at most this many steps of that grid, or the same share of another grid.
 _ROUND_STEPS = 7
 # The loss has passed its minimum once it is this many times the best,
@@ -133,46 +140,60 @@ def cross_validate(fits: Sequence[CrossValidatedLasso]) -> None:
 
 def _follow_inner_paths(fits: Sequence[CrossValidatedLasso]) -> None:
     # The first round is limited by the support alone.
-    ends = {}
+    stops = {}
     for fit in fits:
         for path in fit.inner:
-            ends[path] = len(path.penalties)
-    allot_cache(ends)
-    largest_support = _FIRST_SUPPORT
+            stops[path] = Stop(len(path.penalties), _FIRST_SUPPORT)
+    allot_cache(stops)
     running = list(fits)
     while running:
-        advance(ends, largest_support)
+        advance(stops)
         for fit in running:
             fit.validate()
         running = [fit for fit in running if not fit.can_stop]
-        ends = {}
+        stops = {}
         for fit in running:
-            steps = len(fit.final.penalties)
-            end = min(fit.steps_validated + _ROUND_STEPS * steps // len(PENALTY_FRACTIONS), steps)
+            stop = _next_stop(fit)
             for path in fit.inner:
-                # A path that two fits share goes as far as either needs.
-                ends[path] = max(end, ends.get(path, 0))
-        sizes = [fit.mean_support_size(fit.steps_validated - 1) for fit in running]
-        largest_support = _support_limit(sizes)
+                is_ahead = path.steps_done > fit.steps_validated
+                if not (is_ahead and path.latest_support_size >= stop.largest_support):
+                    # A path that two fits share goes to the later of their stops.
+                    stops[path] = max(stop, stops.get(path, stop))
+
+
+def _next_stop(fit: CrossValidatedLasso) -> Stop:
+    """Where the fit's inner paths end their next round."""
+    done = fit.steps_validated
+    size = fit.mean_support_size(done - 1)
+    largest_support = max(_FIRST_SUPPORT, size + min(size, _ROUND_COLUMNS + _ROUND_GROWTH * size))
+    all_steps = len(fit.final.penalties)
+    steps = _ROUND_STEPS * all_steps // len(PENALTY_FRACTIONS)
+    if not all(path.has_all_columns for path in fit.inner):
+        # On too few columns a path runs on without reaching its support's limit, and the check
+        # finds violators that are not needed yet. So the round ends where that limit is expected.
+        last_gain = size - fit.mean_support_size(max(done - 2, 0))
+        if last_gain > 0:
+            steps = min(steps, math.ceil((largest_support - size) / last_gain))
+        # Unless the loss falls again, `can_stop` needs no more steps than these.
+        steps_to_confirm = max(fit.best_step) + _STEPS_PAST_BEST + 1 - done
+        if 0 < steps_to_confirm < _STEPS_PAST_BEST:
+            steps = min(steps, steps_to_confirm)
+    return Stop(min(done + steps, all_steps), round(largest_support))
 
 
 def _follow_final_paths(fits: Sequence[CrossValidatedLasso]) -> None:
     # A path is checked on all columns only where it stops. So it stops at the best step of each
     # variant: first at the earlier of the two, and then at the later.
-    earlier = [min(fit.best_step) for fit in fits]
-    later = [max(fit.best_step) for fit in fits]
-    for stops in (earlier, later):
-        ends = {fit.final: step + 1 for fit, step in zip(fits, stops, strict=True)}
-        sizes = [fit.mean_support_size(step) for fit, step in zip(fits, stops, strict=True)]
-        largest_support = _support_limit(sizes)
-        while any(path.steps_done < end and not path.is_finished for path, end in ends.items()):
-            advance(ends, largest_support)
-            largest_support *= 2
-
-
-def _support_limit(sizes: Sequence[float]) -> int:
-    """The support at which paths next stop: twice the largest of these sizes."""
-    return max(_FIRST_SUPPORT, 2 * round(max(sizes, default=0)))
+    for choose in (min, max):
+        stops = {}
+        for fit in fits:
+            step = choose(fit.best_step)
+            stops[fit.final] = Stop(step + 1, largest_support=len(fit.final.rows))
+            if fit.final.steps_done <= step and not fit.final.has_all_columns:
+                # The inner paths have already found most of its support.
+                supports = [path.support(step) for path in fit.inner]
+                fit.final.admit(np.unique(np.concatenate(supports)))
+        solve_and_check(stops)
 
 
 def _published_fractions(unfitted: LassoPath) -> np.ndarray:

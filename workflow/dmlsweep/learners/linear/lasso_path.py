@@ -13,10 +13,16 @@ stops, the solution is checked on all p columns: any other column's score,
 sⱼ = (1/n) Σᵢ wᵢxᵢⱼ(yᵢ − fitᵢ), must satisfy the KKT condition |sⱼ| ≤ λ. Violators join the working
 set, and the steps since the last stop are solved again. That check is most of the cost when p is
 large, so `advance` moves many paths at once and checks them all with one matrix product.
+
+With hundreds of columns in the support, most of the cost is instead the working set's Gram matrix.
+So the set is chosen afresh after every check, as the columns in use and those of largest |sⱼ|
+(Massias, Gramfort and Salmon, 2018). Among correlated columns, a set that only grew would fill up
+with the neighbours of columns in use, which score highly at first and never enter.
 """
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,8 +56,15 @@ _SATURATION = 0.8
 # A column outside the working set counts as a violator beyond this multiple of the penalty, which
 # leaves room for the rounding of single-precision scores.
 _KKT_FACTOR = 1.001
-# The working set has this many columns for each one that the support is allowed.
-_WORKING_SET_FACTOR = 2
+# A path that is read at every step serves to compare penalties. Its violators must also pass the
+# penalty by this share of the gap to the one before. A lesser one hardly moves the loss.
+_KKT_GAP_SHARE = 0.3
+# The working set has this many candidates for each column that the support may gain.
+_CANDIDATES_PER_ENTRY = 4
+# After a failed check, it has this many candidates besides the violators,
+_RUNNERS_UP = 24
+# and this many more for each column of the support.
+_RUNNERS_UP_SHARE = 0.1
 # A path that is read only at its stops solves one step in this many, as warm starts.
 _STRIDE = 3
 # All columns are in the working set from the start if the Gram matrix of the dense ones takes at
@@ -63,6 +76,13 @@ _MOST_COLUMNS_AT_START = 1000
 _MOST_CACHED_PER_PATH = 500_000
 # All paths that move together keep at most this many. Their number grows with folds and arms.
 _MOST_CACHED_IN_ALL = 20_000_000
+
+
+class Stop(NamedTuple):
+    """A path stops once it has done `end` steps, or its support has passed `largest_support`."""
+
+    end: int
+    largest_support: int
 
 
 class LassoPath:
@@ -96,7 +116,7 @@ class LassoPath:
         self.penalties = fractions * np.sqrt(self.target_variance)
         self._term_scaling = controls.centred_at_modes(scaling)
 
-        # The indices of the controls in the working set, in the order in which they joined.
+        # The indices of the controls in the working set.
         self.working = np.empty(0, np.int64)
         # (variants, steps, 1 + len(working)): the intercept comes first.
         self.coefficients = np.zeros((2 if relax else 1, len(fractions), 1))
@@ -110,14 +130,18 @@ class LassoPath:
 
         # (len(rows),): of the latest penalised fit, for as long as there are columns to check.
         self.residual = self.target - target_mean
-        # (p,): |sⱼ| at the latest check, or −1 for a column in the working set.
-        self.outside_scores: np.ndarray | None = None
+        # (p,): |sⱼ| at the latest check.
+        self.scores = np.empty(0, np.float32)
+        # The steps that are solved on the working set. Those past `steps_done` are unchecked.
+        self.steps_solved = self.steps_done
+        # The columns that failed a check since the last stop. They stay, so that checks must end.
+        self._violators = np.empty(0, np.int64)
         self.cache_limit = 0
         self._cached_solver: tuple[LassoData, NewtonState, NewtonState] | None = None
 
         dense_count = controls.p - np.count_nonzero(controls.sparse.is_sparse)
         if len(rows) * dense_count**2 <= _CHEAP_GRAM and controls.p <= _MOST_COLUMNS_AT_START:
-            self.admit(controls.p)
+            self.admit(np.arange(controls.p))
 
     def support(self, step: int) -> np.ndarray:
         """The indices of the controls whose penalised coefficient is not zero."""
@@ -127,11 +151,15 @@ class LassoPath:
         return int(np.count_nonzero(self.coefficients[PENALISED, step, 1:]))
 
     @property
+    def latest_support_size(self) -> int:
+        return self.support_size(max(self.steps_solved - 1, 0))
+
+    @property
     def is_finished(self) -> bool:
         """Whether the path has reached its last penalty, or is saturated."""
         if self.steps_done == len(self.penalties):
             return True
-        return self.support_size(max(self.steps_done - 1, 0)) >= _SATURATION * len(self.rows)
+        return self.latest_support_size >= _SATURATION * len(self.rows)
 
     @property
     def has_all_columns(self) -> bool:
@@ -152,46 +180,78 @@ class LassoPath:
         predictors += coefficients[:, :, :1]
         return predictors
 
-    def admit(self, count: int) -> None:
-        """Add the `count` columns of largest |sⱼ| to the working set, or all if none was scored."""
-        if self.outside_scores is None:
-            entering = np.arange(self.controls.p)
-        else:
-            if count >= self.controls.p - len(self.working):
-                entering = np.flatnonzero(self.outside_scores >= 0)
-            else:
-                entering = np.argpartition(self.outside_scores, -count)[-count:]
-            self.outside_scores[entering] = -1
-        self.working = np.concatenate([self.working, entering])
+    def admit(self, columns: np.ndarray) -> None:
+        """Make the working set these distinct `columns`, and all that are nonzero at any step."""
+        is_kept = np.asarray(self.coefficients.any(axis=(0, 1)))
+        is_kept[0] = True
+        in_use = self.working[is_kept[1:]]
+        entering = columns[~np.isin(columns, in_use, kind="table")]
+        self.working = np.concatenate([in_use, entering])
         padding = np.zeros((*self.coefficients.shape[:2], len(entering)))
-        self.coefficients = np.concatenate([self.coefficients, padding], axis=2)
+        self.coefficients = np.concatenate([self.coefficients.compress(is_kept, 2), padding], 2)
 
-    def count_violators(self, step: int) -> int:
-        """How many columns outside the working set break the KKT condition of `step`."""
-        if self.outside_scores is None or self.has_all_columns:
-            return 0
-        return int((self.outside_scores > _KKT_FACTOR * self.penalties[step]).sum())
+    def admit_strongest(self, count: int) -> None:
+        """Admit the violators so far, and the `count` other unused columns of largest |sⱼ|."""
+        in_use = self.working[self.coefficients[:, :, 1:].any(axis=(0, 1))]
+        p = self.controls.p
+        size = len(in_use) + count
+        # A solver on all columns that can be kept is cheaper than a new one on half of them.
+        can_be_cached = p * (p + len(self.rows)) <= self.cache_limit
+        if size >= p or (can_be_cached and 2 * size >= p):
+            self.admit(np.arange(p))
+            return
+        scores = self.scores.copy()
+        scores[in_use] = -1
+        scores[self._violators] = -1
+        self.admit(np.union1d(self._violators, np.argpartition(scores, -count)[-count:]))
 
-    def solve(self, end: int, largest_support: int) -> int:
-        """Solve from `steps_done` up to `end` on the working set, and return the end reached.
+    def check(self) -> bool:
+        """Accept the steps solved if `scores` meet the KKT condition, or else admit violators."""
+        violators = np.empty(0, np.int64)
+        if not self.has_all_columns:
+            violates = self.scores > self._largest_allowed_score(self.steps_solved - 1)
+            violates[self.working] = False
+            violators = np.flatnonzero(violates)
+        if len(violators) == 0:
+            self.steps_done = self.steps_solved
+            self._violators = violators
+            return True
+        # Most of a long list are correlated with one another, and only the worst will enter.
+        worst_first = violators[np.argsort(-self.scores[violators], kind="stable")]
+        most = 2 * _RUNNERS_UP + self.latest_support_size
+        self._violators = np.concatenate([self._violators, worst_first[:most]])
+        # The runners-up join too, which usually saves another pass over all columns.
+        self.admit_strongest(_RUNNERS_UP + int(_RUNNERS_UP_SHARE * self.latest_support_size))
+        return False
 
-        It stops sooner if the support passes `largest_support`. `steps_done` stays as it is, since
-        the solution has yet to be checked.
-        """
-        data, penalised, relaxed = self._cached_solver or self._new_solver()
-        stride = 1 if self.every_step else _STRIDE
-        # Counted back from the last step, which must be among them.
-        steps = np.arange(end - 1, self.steps_done - 1, -stride)[::-1].copy()
+    def _largest_allowed_score(self, step: int) -> float:
+        penalty = self.penalties[step]
+        gap = self.penalties[step - 1] - penalty if self.every_step and step > 0 else 0
+        return float(_KKT_FACTOR * penalty + _KKT_GAP_SHARE * gap)
+
+    def solve(self, stop: Stop) -> None:
+        """Solve from `steps_done` to the stop, on the working set. A check has yet to follow."""
+        if self.steps_solved > self.steps_done:
+            # After a failed check, the steps that are read start from their rejected solutions.
+            start = self.steps_done if self.every_step else self.steps_solved - 1
+            steps = np.arange(start, self.steps_solved)
+        else:
+            start = max(self.steps_done - 1, 0)
+            stride = 1 if self.every_step else _STRIDE
+            # Counted back from the last step, which must be among them.
+            steps = np.arange(stop.end - 1, self.steps_done - 1, -stride)[::-1].copy()
+        data, penalised, relaxed = self._cached_solver or self._new_solver(start)
         last_step = _solve_steps(
             data,
             penalised,
             relaxed,
             self.penalties,
             steps,
-            min(largest_support, int(_SATURATION * len(self.rows))),
+            min(stop.largest_support, int(_SATURATION * len(self.rows))),
             self.every_step,
             self.coefficients,
         )
+        self.steps_solved = int(last_step) + 1
         if self.has_all_columns:
             size = data.terms.dense.size + data.terms.entry_values.size + penalised.model.gram.size
             if size <= self.cache_limit:
@@ -200,10 +260,9 @@ class LassoPath:
             # The check needs the residuals alone, so no term's score is asked for.
             compute_score(data, penalised, np.zeros(1 + len(self.working), bool))
             self.residual = penalised.residual
-        return int(last_step) + 1
 
-    def _new_solver(self) -> tuple[LassoData, NewtonState, NewtonState]:
-        """The working set's data, and the penalised and the relaxed fit at the last step done."""
+    def _new_solver(self, step: int) -> tuple[LassoData, NewtonState, NewtonState]:
+        """The working set's data, and the penalised and the relaxed fit as they are at `step`."""
         n = len(self.rows)
         data = LassoData(
             gather_working_set(self.controls, self.rows, self.working, self._term_scaling),
@@ -212,7 +271,7 @@ class LassoPath:
             self.logistic,
             float(np.sqrt(self.target_variance)),
         )
-        starts = self.coefficients[:, max(self.steps_done - 1, 0)]
+        starts = self.coefficients[:, step]
         penalised = initial_state(data, starts[PENALISED])
         if not self.relax:
             # The kernel needs a second state of the same type, which it will not touch.
@@ -293,31 +352,33 @@ def absolute_scores(paths: Sequence[LassoPath]) -> Iterator[np.ndarray]:
             yield np.abs(centred) * path.scaling.inverse_sd
 
 
-def _update_outside_scores(paths: Sequence[LassoPath]) -> None:
-    for path, scores in zip(paths, absolute_scores(paths), strict=True):
-        scores[path.working] = -1
-        path.outside_scores = scores
+def _update_scores(paths: Sequence[LassoPath]) -> None:
+    incomplete = [path for path in paths if not path.has_all_columns]
+    for path, scores in zip(incomplete, absolute_scores(incomplete), strict=True):
+        path.scores = scores
 
 
-def advance(ends: dict[LassoPath, int], largest_support: int) -> None:
-    """Move each path on until it has done `ends[path]` steps, or its support passes the limit."""
-    moving = [path for path, end in ends.items() if path.steps_done < end and not path.is_finished]
-    working_size = _WORKING_SET_FACTOR * largest_support
-    new_paths = [path for path in moving if len(path.working) == 0]
-    _update_outside_scores([path for path in new_paths if path.controls.p > working_size])
+def advance(stops: dict[LassoPath, Stop]) -> None:
+    """Move each path on to its stop, on the columns that its scores suggest."""
+    moving = _unfinished(stops)
+    _update_scores([path for path in moving if len(path.scores) == 0])
     for path in moving:
-        if len(path.working) < min(working_size, path.controls.p):
-            path.admit(working_size - len(path.working))
+        if not path.has_all_columns:
+            room = stops[path].largest_support - path.latest_support_size
+            path.admit_strongest(max(_CANDIDATES_PER_ENTRY * room, _RUNNERS_UP))
+    solve_and_check(stops)
+
+
+def solve_and_check(stops: dict[LassoPath, Stop]) -> None:
+    """Move each path on to its stop, starting with the working set that it has."""
+    moving = _unfinished(stops)
     while moving:
-        reached = parallel_map(lambda path: path.solve(ends[path], largest_support), moving)
-        _update_outside_scores([path for path in moving if not path.has_all_columns])
-        violated = []
-        for path, end in zip(moving, reached, strict=True):
-            violators = path.count_violators(end - 1)
-            if violators == 0:
-                path.steps_done = end
-            else:
-                # The runners-up join too, which usually saves another pass over all columns.
-                path.admit(min(2 * violators, working_size) + largest_support // 2)
-                violated.append(path)
-        moving = violated
+        parallel_map(lambda path: path.solve(stops[path]), moving)
+        _update_scores(moving)
+        moving = [path for path in moving if not path.check()]
+
+
+def _unfinished(stops: dict[LassoPath, Stop]) -> list[LassoPath]:
+    return [
+        path for path, stop in stops.items() if path.steps_done < stop.end and not path.is_finished
+    ]
