@@ -36,13 +36,32 @@ def test_a_step_function_is_refused_only_where_it_would_be_rebuilt():
     assert refusal(data, flexible=False) is None
 
 
-def test_a_simulated_cut_off_is_left_to_the_method_but_a_copy_is_not():
-    y, score, other = np.random.default_rng(0).normal(size=(3, 300))
-    data = Data(y, score > 0, np.column_stack([other, score]))
-    assert "follows from 'x2'" in refusal(data)
-    assert refusal(replace(data, theta=0)) is None
-    copied = replace(data, x=np.column_stack([other, 7 - 3 * data.d]), theta=0)
-    assert "follows from 'x2'" in refusal(copied)
+@pytest.mark.parametrize("fault", ["copy", "sum", "cut-off", "steps", "fixed effects"])
+def test_data_with_a_truth_get_the_refusal_of_a_user(fault):
+    rng = np.random.default_rng(0)
+    y, score, other = rng.normal(size=(3, 300))
+    group, period = rng.integers(6, size=(2, 300))
+    d, named = {
+        "copy": (7 - 3 * score, "'x2'"),
+        "sum": (other + 2 * score, "'x2', 'x1'"),
+        "cut-off": (score > 0, "'x2'"),
+        "steps": ((group > 2) & (period > 1), "'x3' and 'x4'"),
+        "fixed effects": (score + group**2, "'x2', 'absorb[:, 0]'"),
+    }[fault]
+    absorb = group if fault == "fixed effects" else None
+    data = Data(y, d, np.column_stack([other, score, group, period]), absorb=absorb)
+    assert f"follows from {named}." in refusal(data)
+    assert refusal(replace(data, theta=0)) == refusal(data)
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1, 1e25])
+def test_a_sum_is_found_among_more_controls_than_rows_in_any_units(unit):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 1000)).astype(np.float32)
+    x[:, 0] = 1
+    d = 2.0 * x[:, 700] - x[:, 5]
+    data = Data(rng.normal(size=200), d, x * np.float32(unit), theta=0)
+    assert "follows from 'x701', 'x6'." in refusal(data)
 
 
 def test_an_instrument_and_an_arm_are_checked_like_a_treatment():

@@ -158,11 +158,6 @@ class Data:
         return [each for each, name in FEATURE_FIELDS.items() if getattr(self, name) is not None]
 
     @property
-    def is_simulated(self) -> bool:
-        """Whether any true effect is known."""
-        return self.theta is not None or bool(self.truth)
-
-    @property
     def row_weights(self) -> np.ndarray:
         """(n,): the sample weights, or ones."""
         return np.ones(self.n) if self.sample_weight is None else self.sample_weight

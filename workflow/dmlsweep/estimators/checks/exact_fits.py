@@ -1,6 +1,7 @@
 """Find the controls from which a column follows exactly, such as a second copy of the treatment.
 
-`targets` are the (k, n) columns that must not follow from the controls.
+`targets` are the (k, n) columns that must not follow from the controls. Every data set of a sweep
+is checked, so each test first clears what it can on a part of the rows or of the columns.
 """
 
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from math import lgamma, log
 
 import numpy as np
 
+from dmlsweep.core.blocks import blocks
 from dmlsweep.core.data import Data
 from dmlsweep.core.levels import is_constant_within
 from dmlsweep.core.linear_algebra import correlations
@@ -23,6 +25,8 @@ _MOST_CANDIDATES = 300
 _MOST_CANDIDATES_IN_PANELS = 20
 # What holds in all rows holds in a sample, so nearly every table is cleared on this many.
 _SAMPLE_ROWS = 500
+# This many values of x stay in the processor's cache.
+_BLOCK_VALUES = 100_000
 # A first screen of all controls looks at this many rows.
 _SCREENING_ROWS = 16
 # With this many distinct values a column is a quantity, not a grouping.
@@ -31,31 +35,13 @@ _MANY_VALUES = 50
 _ODDS_AGAINST_LUCK = 1e6
 
 
-def rescaled_copies(data: Data, targets: np.ndarray) -> Iterator[list[str]]:
-    """For each target, the controls that equal a + b·target. This check costs next to nothing."""
-    rows = slice(_SCREENING_ROWS)
-    for target in targets:
-        # A copy's values at the target's two extremes fix a and b, and so predict its first rows.
-        extremes = [target.argmin(), target.argmax()]
-        low, high = data.x[extremes]
-        fractions = (target[rows, None] - target[extremes[0]]) / np.ptp(target)
-        errors = np.abs(low + fractions * (high - low) - data.x[rows]).max(axis=0)
-        candidates = np.flatnonzero(errors < 1e-4 * np.abs(high - low))
-        if len(candidates):
-            r_squared = correlations(data.x[:, candidates], target[:, None])[:, 0] ** 2
-            candidates = candidates[1 - r_squared < _ROUNDING]
-        yield list(map(data.control_name, candidates.tolist()))
-
-
 def determining_controls(data: Data, targets: np.ndarray) -> Iterator[list[str]]:
     """For each target, the controls that fix it: by their levels, their order or a weighted sum."""
     sample: slice | np.ndarray = slice(None)
     if data.n > 2 * _SAMPLE_ROWS:
         ranks = np.linspace(0, data.n - 1, _SAMPLE_ROWS).astype(int)
         sample = np.unique(np.argsort(targets)[:, ranks])
-    x = data.x[sample]
-    count = _candidate_count(_MOST_CANDIDATES, len(x))
-    shortlists = _most_correlated(x, targets[:, sample], count)
+    shortlists = _exact_shortlists(targets[:, sample], data.x[sample])
     categories = list(_categories(data))
     for target, candidates in zip(targets, shortlists, strict=True):
         names = [
@@ -63,8 +49,8 @@ def determining_controls(data: Data, targets: np.ndarray) -> Iterator[list[str]]
         ]
         if not names:
             columns = _monotone_column(target, data.x, sample)
-            if not columns and _exact_combination(target[sample], x, candidates):
-                columns = _exact_combination(target, data.x, candidates)
+            if not columns and len(candidates):
+                (columns,) = _exact_combinations(target[None], data.x, candidates)
             names = list(map(data.control_name, columns))
         yield names
 
@@ -84,9 +70,23 @@ def columns_determining_with_fixed_effects(data: Data) -> list[int] | None:
             return []
         within = span.residual(all_unit_columns(data.x[:, candidates]).T).T
         varying = np.flatnonzero(np.einsum("ij,ij->j", within, within) > _ROUNDING)
-        if columns := _exact_combination(residual, within, varying):
+        if columns := _exact_combinations(residual[None], within, varying)[0]:
             return candidates[columns].tolist()
     return None
+
+
+def _exact_shortlists(targets: np.ndarray, x: np.ndarray) -> list[np.ndarray]:
+    """For each target, its most correlated columns of x if they fit it exactly, and else none."""
+    count = _candidate_count(_MOST_CANDIDATES, len(x))
+    shortlists = _most_correlated(x, targets, count)
+    if x.shape[1] <= count:
+        # All targets have the same candidates, so one regression serves.
+        fits = _exact_combinations(targets, x, shortlists[0])
+    else:
+        fits = []
+        for target, candidates in zip(targets, shortlists, strict=True):
+            fits += _exact_combinations(target[None], x, candidates)
+    return [each if fit else each[:0] for each, fit in zip(shortlists, fits, strict=True)]
 
 
 def _candidate_count(most: int, rows: int) -> int:
@@ -98,7 +98,21 @@ def _most_correlated(x: np.ndarray, targets: np.ndarray, count: int) -> np.ndarr
     """(k, count): column numbers of x for each target."""
     if x.shape[1] <= count:
         return np.tile(np.arange(x.shape[1]), (len(targets), 1))
-    return np.argsort(-np.abs(correlations(x, targets.T)).T)[:, :count]
+    # A ranking needs few digits, and in the precision of x it is several times faster.
+    unit_targets = all_unit_columns(targets.T).astype(x.dtype)
+    found = np.empty((x.shape[1], len(targets)))
+    with np.errstate(all="ignore"):
+        for block in blocks(x.shape[1], _BLOCK_VALUES // len(x)):
+            columns = x[:, block] - x[0, block]
+            columns -= np.ones(len(x), x.dtype) @ columns / len(x)
+            lengths = np.sqrt(np.einsum("ij,ij->j", columns, columns))
+            lengths[np.isinf(lengths)] = np.nan
+            found[block] = columns.T @ unit_targets / lengths[:, None]
+    # These columns are constant, have missing values, or are too large or too small to square.
+    undefined = np.flatnonzero(~np.isfinite(found).all(axis=1))
+    for block in blocks(len(undefined), _BLOCK_VALUES // len(x)):
+        found[undefined[block]] = correlations(x[:, undefined[block]], targets.T)
+    return np.argsort(-np.abs(found.T))[:, :count]
 
 
 def _categories(data: Data) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -146,18 +160,24 @@ def _rises_with(target: np.ndarray, column: np.ndarray) -> bool:
     return bool(ties_allowed or np.all(column_steps[target_steps > 0] > 0))
 
 
-def _exact_combination(target: np.ndarray, x: np.ndarray, candidates: np.ndarray) -> list[int]:
-    """The candidate columns of a linear combination that equals the target, the heaviest first."""
+def _exact_combinations(
+    targets: np.ndarray, x: np.ndarray, candidates: np.ndarray
+) -> list[list[int]]:
+    """For each target, the candidates in a linear combination that equals it, heaviest first."""
+    combinations: list[list[int]] = [[] for _ in targets]
     columns = x[:, candidates]
-    rows = np.flatnonzero(~np.isnan(columns).any(axis=1))
-    if len(rows) < 2 * len(candidates) or len(candidates) == 0 or np.ptp(target[rows]) == 0:
-        return []
-    columns = all_unit_columns(columns[rows])
-    response = all_unit_columns(target[rows, None])[:, 0]
+    complete = ~np.isnan(columns).any(axis=1)
+    if complete.sum() < 2 * len(candidates) or len(candidates) == 0:
+        return combinations
+    if not complete.all():
+        columns, targets = columns[complete], targets[:, complete]
+    # A target that is constant in these rows becomes zero, and so gets no columns.
+    columns, responses = all_unit_columns(columns), all_unit_columns(targets.T)
     # Just enough to solve for collinear candidates.
     ridge = 1e-11 * np.eye(len(candidates))
-    coefficients = np.linalg.solve(columns.T @ columns + ridge, response @ columns)
-    if np.sum((response - columns @ coefficients) ** 2) > _ROUNDING:
-        return []
-    sizes = np.abs(coefficients)
-    return [int(candidates[j]) for j in np.argsort(-sizes) if sizes[j] > 1e-3]
+    coefficients = np.linalg.solve(columns.T @ columns + ridge, columns.T @ responses)
+    unexplained = np.square(responses - columns @ coefficients).sum(axis=0)
+    for index in np.flatnonzero(unexplained <= _ROUNDING):
+        sizes = np.abs(coefficients[:, index])
+        combinations[index] = [int(candidates[j]) for j in np.argsort(-sizes) if sizes[j] > 1e-3]
+    return combinations

@@ -23,8 +23,7 @@ _MOST_NAMED = 12
 def check(data: Data, reads_controls: bool, flexible: bool) -> None:
     """Before each fit. A `flexible` method can form steps and interactions of the controls.
 
-    Simulated data were made on purpose, and a sweep draws thousands. They are not searched for the
-    slips of real tables, which would cost more than many a fit.
+    A known truth makes no difference, so a study scores the refusals that a user would meet.
     """
     # Data from a table have already passed `check_table`.
     if data.source is None:
@@ -32,8 +31,8 @@ def check(data: Data, reads_controls: bool, flexible: bool) -> None:
         _refuse_small_group(data)
         _refuse_determined_by_fixed_effects(data)
         if reads_controls:
-            _refuse_determined_by_controls(data, thorough=not data.is_simulated)
-    if flexible and reads_controls and not data.is_simulated:
+            _refuse_determined_by_controls(data)
+    if flexible and reads_controls:
         _refuse_step_function(data)
 
 
@@ -48,7 +47,7 @@ def check_table(data: Data) -> None:
         _refuse_rare_level(data, "treatment", contrasts.arm_codes(data), data.arms)
     _refuse_small_group(data)
     _refuse_determined_by_fixed_effects(data)
-    _refuse_determined_by_controls(data, thorough=True)
+    _refuse_determined_by_controls(data)
 
 
 def _refuse_few_clusters(data: Data) -> None:
@@ -136,9 +135,6 @@ def _refuse_determined_by_fixed_effects(data: Data) -> None:
                     f"within a level of {name!r}. Do not absorb that column; if whole levels were "
                     "treated alike, make it the cluster"
                 )
-    # Simulated data are left to the methods, which refuse too but cannot name the columns.
-    if data.is_simulated:
-        return
     columns = exact_fits.columns_determining_with_fixed_effects(data)
     if columns is not None:
         subject = "the absorbed effects and the controls" if columns else "the absorbed effects"
@@ -149,11 +145,11 @@ def _refuse_determined_by_fixed_effects(data: Data) -> None:
         )
 
 
-def _refuse_determined_by_controls(data: Data, thorough: bool) -> None:
+def _refuse_determined_by_controls(data: Data) -> None:
     """Controls that give the treatment, an instrument or the outcome exactly."""
     roles, columns = zip(*_columns_that_must_vary(data), strict=True)
-    search = exact_fits.determining_controls if thorough else exact_fits.rescaled_copies
-    for role, names in zip(roles, search(data, np.array(columns)), strict=True):
+    found = exact_fits.determining_controls(data, np.array(columns))
+    for role, names in zip(roles, found, strict=True):
         if not names:
             continue
         advice = "Leave out such controls"
