@@ -28,7 +28,7 @@ SHARED_REVISIONS = {
     "search": 3,
     "expand": 1,
     "average-effects": 1,
-    "plus-average-effects": 1,
+    "plus-average-effects": 2,
 }
 _LINEAR_LEARNERS = ("ols", "glm", "lasso", "relaxed-lasso", "post-lasso", "ridge", "zero")
 

@@ -10,10 +10,11 @@ For the ATE, wᵢ is 1 / (n ê₁) in the treated arm and −1 / (n ê₀) in th
 no row stands for more than min(m^−power, 50 / m) of the target, where m counts the rows of its arm
 or of the target, whichever are fewer. The influence values and the variance are
 
-    ψᵢ = wᵢrᵢ + sᵢ (μ̂₁ − μ̂₀ − τ̂),    Var(τ̂) = Σ ψᵢ² + B,
+    ψᵢ = wᵢrᵢ + sᵢ (μ̂₁ − μ̂₀ − τ̂),    Var(τ̂) = Σ ψᵢ² + B + E,
 
 with ψ first summed within any clusters. B is the variance of τ̂ between several models of the
-outcome. Only dsl-plus has those, and for other methods B = 0.
+outcome. E allows for extrapolation where overlap is poor enough for a warning: it is the sum over
+both arms of `overlap.extrapolation_variance`. Only the spline search of dsl-plus has B and E.
 
 With clusters, each row is also weighted by c = (the mean number of clusters in a fold) / (the
 number in its own fold), so that all folds count equally. The variance of Chiang, Kato, Ma and
@@ -91,6 +92,8 @@ class Averaging:
     propensities: np.ndarray
     # The power in the cap, unless `weight_cap` is set. A half is the rule of Ionides (2008).
     cap_power: float = 0.5
+    # Whether μ̂ continues its trends past an arm's rows, as E assumes. Trees level off there.
+    extrapolates: bool = True
 
     def effect(self, contrast: contrasts.Contrast, outcome: OutcomeFit) -> Effect:
         data, options, estimand = self.data, self.options, contrast.key.record
@@ -123,7 +126,7 @@ class Averaging:
         influence = influence / np.sqrt(fold_weights)
         influence, jackknife_influence = self._with_cluster_jackknife(influence, shares)
 
-        details = self._overlap(contrast, row_weights, in_target, errors.linear_weights)
+        details, allowance = self._overlap(contrast, in_target, errors.linear_weights, outcome)
         details["propensities"] = self.propensities[contrast.arm]
         effect = Effect(
             contrast.key,
@@ -136,8 +139,8 @@ class Averaging:
         variance = covariance([effect], data.clustering).item()
         if variance == 0:
             return effect
-        # B enters by scaling ψ, so that ratios and joint tests carry it too.
-        return effect.with_se_times(np.sqrt(1 + errors.between_models / variance))
+        # B and E enter by scaling ψ, so that ratios and joint tests carry them too.
+        return effect.with_se_times(np.sqrt(1 + (errors.between_models + allowance) / variance))
 
     def _inverse_propensities(
         self, arm: int, contrast: contrasts.Contrast, in_target: np.ndarray
@@ -175,22 +178,34 @@ class Averaging:
     def _overlap(
         self,
         contrast: contrasts.Contrast,
-        row_weights: np.ndarray,
         in_target: np.ndarray,
         linear_weights: np.ndarray,
-    ) -> dict[str, Any]:
+        outcome: OutcomeFit,
+    ) -> tuple[dict[str, Any], float]:
+        """The Effect's details on overlap, and E."""
+        row_weights = contrast.rows * self.data.row_weights
+        shares = row_weights * in_target / (row_weights @ in_target)
         untreated, treated = (
             overlap.Arm(self.arm == arm, self.propensities[arm], row_weights, linear_weights)
             for arm in (0, contrast.arm)
         )
-        return overlap.assess(
+        details = overlap.assess(
             contrast.key.record,
-            row_weights * in_target / (row_weights @ in_target),
+            shares,
             untreated,
             treated,
             self.controls.for_treatment,
             self.data.clustering,
+            with_allowance=self.extrapolates,
         )
+        allowance = 0.0
+        # A refused split counts too, as it is pooled if most of the splits answer.
+        if self.extrapolates and ("warnings" in details or "unidentified" in details):
+            allowance += overlap.extrapolation_variance(shares, untreated, outcome.means[0])
+            allowance += overlap.extrapolation_variance(
+                shares, treated, outcome.means[contrast.arm]
+            )
+        return details, allowance
 
 
 def propensities_of_all_arms(predicted: np.ndarray) -> np.ndarray:
@@ -260,7 +275,15 @@ class LearnedArms:
     def fitted(self, fits: NuisanceFits, folds: Folds) -> tuple[Averaging, dict[str, OutcomeFit]]:
         predicted = np.clip([fits["propensity", k].predictions for k in self.predicted_arms], 0, 1)
         propensities = propensities_of_all_arms(predicted)
-        averaging = Averaging(self.data, self.controls, self.options, folds, self.arm, propensities)
+        averaging = Averaging(
+            self.data,
+            self.controls,
+            self.options,
+            folds,
+            self.arm,
+            propensities,
+            extrapolates=False,
+        )
         outcomes: dict[str, OutcomeFit] = {}
         for role, column in self.columns.items():
             means = np.array([fits[role, k].predictions for k in self.arms])
