@@ -6,7 +6,7 @@ import subprocess
 import sys
 from importlib import import_module
 
-PARTS = ("ratios", "r_peers", "models", "sizes", "waits", "costs")
+PARTS = ("ratios", "r_peers", "models", "sizes", "waits", "costs", "wide_tables")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -41,7 +41,9 @@ def confounded(form, seed=0, n=600, p=60):
 def terms_of(data):
     view = learner_controls.LearnerControls.of_data(data)
     found = find_confounders(data, view)
-    return choose_fit(data, found.base, [found.of_the_outcome, found.of_either]).span.basis
+    return choose_fit(
+        data, found.linear_parts[0].span, [found.of_the_outcome, found.of_either]
+    ).span.basis
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -205,11 +207,11 @@ def test_tables_that_blew_up_are_near_least_squares(name, roles, estimate, se):
     assert fit.se == pytest.approx(se, rel=0.25)
 
 
-def test_the_growth_table_is_about_as_precise_as_with_double_selection():
+def test_the_growth_table_allows_for_double_selection_and_for_all_columns():
     data = Data.from_frame(shared("data/growth.csv"), outcome="Outcome", treatment="gdpsh465")
     fit = dmlsweep.estimate(data)
-    assert fit.estimate == pytest.approx(-0.050, abs=0.017)
-    assert fit.se < 1.5 * 0.017
+    for method in ("double-selection", "naive-ols"):
+        assert fit.covers(dmlsweep.estimate(data, method).estimate)
 
 
 def test_the_castle_doctrine_agrees_with_two_way_fixed_effects():

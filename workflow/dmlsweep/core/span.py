@@ -25,6 +25,20 @@ _MOST_DUMMY_VALUES = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
+class Whitening:
+    """V^−½, for errors whose covariance V has the eigenvalues t along U, and 1 elsewhere."""
+
+    # (r, n): U'.
+    eigenvectors: np.ndarray
+    # (r,): t.
+    variances: np.ndarray
+
+    def __call__(self, columns: np.ndarray) -> np.ndarray:
+        removed = (columns @ self.eigenvectors.T) * (1 - self.variances**-0.5)
+        return columns - removed @ self.eigenvectors
+
+
+@dataclass(frozen=True, eq=False)
 class Span:
     """The space spanned by a constant or by fixed effects, and by some regressors.
 
@@ -39,6 +53,9 @@ class Span:
     weights: np.ndarray | None = None
     # Fixed effects that are swept out, and have no dummies in `basis`.
     swept: "FixedEffects | None" = None
+    # With this, scaled residuals are whitened too, which gives generalised least squares. It must
+    # be set before any regressor is added, and its eigenvectors be orthogonal to the fixed effects.
+    whitening: Whitening | None = None
 
     @classmethod
     def constant(cls, n: int, weights: np.ndarray | None = None) -> "Span":
@@ -88,7 +105,9 @@ class Span:
             residuals = columns - (columns @ self.weights / self.n)[..., None]
         if self.swept is not None and residuals.size:
             residuals -= self.swept.fitted(residuals)
-        return residuals if self.weights is None else residuals * self.root_weights
+        if self.weights is not None:
+            residuals = residuals * self.root_weights
+        return residuals if self.whitening is None else self.whitening(residuals)
 
     def residual(self, columns: np.ndarray) -> np.ndarray:
         """Scaled residuals from the whole span."""
@@ -110,7 +129,7 @@ class Span:
         if regressors.shape[1] > room and regressors.size > _MAX_WIDE_VALUES:
             raise self._too_many(regressors)
         added = unit_columns(regressors)[0]
-        if self.basis.size or self.weights is not None or self.swept is not None:
+        if self.rank > 1 or self.weights is not None or self.whitening is not None:
             residuals = self.residual(added.T)
             lengths = np.linalg.norm(residuals, axis=1)
             is_new = lengths > 10 * COLLINEAR

@@ -23,12 +23,12 @@ from dmlsweep.learners import registry as learners
 SHARED_REVISIONS = {
     "least-squares": 1,
     "selection": 1,
-    "cv-penalty": 3,
+    "cv-penalty": 4,
     "cross-fitting": 1,
-    "search": 3,
+    "search": 4,
     "expand": 1,
     "average-effects": 1,
-    "plus-average-effects": 2,
+    "plus-average-effects": 3,
 }
 _LINEAR_LEARNERS = ("ols", "glm", "lasso", "relaxed-lasso", "post-lasso", "ridge", "zero")
 

@@ -1,6 +1,7 @@
 """The steps from the data to the propensities and outcome regressions that AIPW averages.
 
-1. Screen and winsorise the controls, and cut them into a grid.
+1. On a wide table, take any dense confounding out of the outcome. Screen and winsorise the
+   controls, and cut them into a grid.
 2. Search for each arm's propensity.
 3. Search for the outcome's mean, with the propensities, arms and groups as further columns, and
    with a prior that favours the controls in the propensities' terms, which are the likely
@@ -34,6 +35,9 @@ from dmlsweep.estimators.dsl_plus.averages.outcome_regression import (
     SharedRegressors,
 )
 from dmlsweep.estimators.dsl_plus.averages.screening import screened_controls
+from dmlsweep.estimators.dsl_plus.dense.mixed_model import NEGLIGIBLE_PROBABILITY, AdjustedOutcome
+from dmlsweep.estimators.dsl_plus.theta.equations import Equations
+from dmlsweep.estimators.dsl_plus.theta.linear_columns import LinearColumns
 from dmlsweep.estimators.options import CrossFitOptions
 from dmlsweep.learners.target import Target
 
@@ -105,7 +109,10 @@ class SearchedArms:
         self.arm = arm
         # No learner is cross-fitted.
         self.nuisances: dict[str, Nuisance] = {}
-        self.targets = {name: Target.standardised(column) for name, column in columns.items()}
+        self.adjusted = _without_dense_confounding(data, learner_controls, arm, columns)
+        self.targets = {
+            name: Target.standardised(each.values) for name, each in self.adjusted.items()
+        }
         self.sample_weights = _unitless_weights(data)
         # (arms, n).
         self.arm_masks = arm == np.arange(arm.max() + 1)[:, None]
@@ -163,7 +170,9 @@ class SearchedArms:
         outcomes: dict[str, OutcomeFit] = {}
         for name, target in self.targets.items():
             draws = search.outcome_draws(target.values, fixed, self.arm, rng)
-            outcomes[name] = OutcomeRegression(target, draws, shared, folds.labels)
+            outcomes[name] = OutcomeRegression(
+                target, draws, shared, folds.labels, self.adjusted[name].added_variance
+            )
 
         averaging = Averaging(
             self.data,
@@ -202,6 +211,22 @@ class SearchedArms:
             indices.append(list(range(start, start + len(part))))
             start += len(part)
         return self.grid.with_columns(np.vstack(parts)), _AddedColumns(*indices)
+
+
+def _without_dense_confounding(
+    data: Data, controls: LearnerControls, arm: np.ndarray, columns: Mapping[str, np.ndarray]
+) -> dict[str, AdjustedOutcome]:
+    """Where the controls are too many to enter linearly, the mixed model stands in for them."""
+    adjusted = {name: AdjustedOutcome(column, 0.0) for name, column in columns.items()}
+    if controls.for_outcome.p <= _MOST_LINEAR_CONTROLS or arm.max() > 1:
+        return adjusted
+    linear = LinearColumns(data, controls)
+    for name, column in columns.items():
+        equations = Equations(column, arm.astype(float), data.clustering)
+        dense = linear.dense_fit(equations, linear.selected(equations), np.empty((0, data.n)))
+        if dense and (dense.probability > NEGLIGIBLE_PROBABILITY or len(dense.components)):
+            adjusted[name] = dense.adjusted
+    return adjusted
 
 
 def _unitless_weights(data: Data) -> np.ndarray:

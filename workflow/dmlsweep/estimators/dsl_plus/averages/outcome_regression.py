@@ -53,12 +53,18 @@ class OutcomeRegression:
     """An `OutcomeFit` for AIPW. `folds` (n,) holds each row's fold.
 
     `means` (arms, n) are the predictions in each arm, and `residuals` (n,) are out of fold. Both
-    are in the outcome's units.
+    are in the outcome's units. `added_variance` is that of any adjustment that the target has had.
     """
 
     def __init__(
-        self, target: Target, draws: list[SplineDraw], shared: SharedRegressors, folds: np.ndarray
+        self,
+        target: Target,
+        draws: list[SplineDraw],
+        shared: SharedRegressors,
+        folds: np.ndarray,
+        added_variance: float = 0.0,
     ) -> None:
+        self.added_variance = added_variance
         self.y = target.original
         self.unit = target.unit
         self.shared = shared
@@ -119,7 +125,9 @@ class OutcomeRegression:
         direction = self._solve(self.choleskys, imbalance).mean(axis=0)
         adjustment = self.shared.sample_weights * self._predict(direction, np.arange(len(self.y)))
         between_draws = float(np.var(self.coefficients @ imbalance)) * self.unit**2
-        return OutcomeErrors(linear_weights + adjustment, self.residuals, between_draws)
+        return OutcomeErrors(
+            linear_weights + adjustment, self.residuals, between_draws + self.added_variance
+        )
 
     def _shared_penalties(self, gram: np.ndarray, indices: np.ndarray) -> np.ndarray:
         """Each shared regressor's variance over the rows, divided by its prior variance."""

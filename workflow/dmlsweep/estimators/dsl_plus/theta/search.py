@@ -13,10 +13,10 @@ from dmlsweep.core.span import Span
 from dmlsweep.errors import InfeasibleError
 from dmlsweep.estimators import contrasts
 from dmlsweep.estimators.dml.learner_controls import LearnerControls
+from dmlsweep.estimators.dsl_plus.dense.mixed_model import NEGLIGIBLE_PROBABILITY, DenseFit
 from dmlsweep.estimators.dsl_plus.theta.choice import HARMLESS
-from dmlsweep.estimators.dsl_plus.theta.components import components
 from dmlsweep.estimators.dsl_plus.theta.equations import Equations, Term, extend_span, matrix
-from dmlsweep.estimators.dsl_plus.theta.linear_columns import Columns
+from dmlsweep.estimators.dsl_plus.theta.linear_columns import LinearColumns
 from dmlsweep.estimators.dsl_plus.theta.screen import Screen
 from dmlsweep.estimators.dsl_plus.theta.smooth import smooth
 from dmlsweep.estimators.dsl_plus.theta.stepwise import RebuiltError, StepwiseSearch
@@ -29,46 +29,67 @@ _FEW_CULPRITS, _CULPABLE = 3, 1e3
 _ROWS_BEYOND_LUCK = 100
 
 
-class Confounders(NamedTuple):
-    # The fixed effects and the linear columns, which always stay.
-    base: Span
+class LinearPart(NamedTuple):
+    """The fixed effects and the linear columns, under the sparse model or under the dense one."""
+
+    span: Span
+    # The probability of that model.
+    probability: float = 1.0
     # How many columns it holds that were not chosen one by one.
-    unselected: int
-    # Lines of values: those that the outcome needs, and all that either equation revealed.
+    unselected: int = 0
+
+
+class Confounders(NamedTuple):
+    # One or two, the likelier first. The terms were searched for beside that one.
+    linear_parts: list[LinearPart]
+    # (k, n): the terms that the outcome needs, and all that either equation revealed.
     of_the_outcome: np.ndarray
     of_either: np.ndarray
 
 
-def find_confounders(data: Data, view: LearnerControls) -> Confounders:
-    controls = view.for_outcome
-    columns, linear, dense = Columns(data, controls, view), set[int](), False
+def find_confounders(data: Data, learner_controls: LearnerControls) -> Confounders:
+    columns = LinearColumns(data, learner_controls)
+    selected: set[int] = set()
+    dense_fits = []
     needed, revealed = [], []
-    for equations in _pairs(data, view.fixed_effects):
-        search, terms = _searched(data, equations, columns, Screen(controls))
-        dense |= not search.with_columns
+    for equations in _pairs(data, columns.fixed_effects):
+        search, terms, dense = _searched(data, equations, columns)
+        if dense is not None:
+            dense_fits.append(dense)
         plain = [term for term in terms if term.linear]
         anchors = [term.columns[0] for term in search.anchors + plain]
-        linear.update(anchors)
+        selected.update(anchors)
         base = extend_span(search.base, matrix(plain, data.n))
-        fit = TermsFit(equations, base, [term for term in terms if not term.linear])
+        fit = TermsFit(search.equations, base, [term for term in terms if not term.linear])
         own = matrix(_of_the_outcome(data, search, fit), data.n)
-        theta = equations.fitted(extend_span(base, own))[0]
+        theta = search.equations.fitted(extend_span(base, own))[0]
         shapes = smooth(search.screen, fit, theta, anchors)
         needed += [own, shapes.of_the_outcome]
         revealed += [own, matrix(fit.terms, data.n), shapes.of_either]
-    base = (
-        columns.every
-        if dense
-        else extend_span(view.fixed_effects, controls.columns[sorted(linear)])
+    parts = _linear_parts(columns, sorted(selected), dense_fits)
+    return Confounders(parts, _distinct(needed), _distinct(revealed))
+
+
+def _linear_parts(
+    columns: LinearColumns, selected: list[int], dense_fits: list[DenseFit]
+) -> list[LinearPart]:
+    """The dense model is least squares on all columns where they fit, and else the mixed model."""
+    fixed_effects = columns.fixed_effects
+    probability = max((fit.probability for fit in dense_fits), default=float(columns.all_are_free))
+    regressors = np.vstack(
+        [columns.controls.columns[selected], *(fit.components for fit in dense_fits)]
     )
-    found = Confounders(
-        base, (base.rank - view.fixed_effects.rank) * dense, *map(_distinct, (needed, revealed))
-    )
-    if columns.usable and not dense and 2 * len(found.of_either) < data.n - base.rank:
-        # The directions are the same for all pairs, so the last may set how many enter.
-        lines = components(equations, controls, extend_span(base, found.of_either))
-        found = found._replace(base=extend_span(base, lines), unselected=len(lines))
-    return found
+    parts = []
+    if probability < 1 - NEGLIGIBLE_PROBABILITY:
+        parts.append(LinearPart(extend_span(fixed_effects, regressors), 1 - probability))
+    if probability > NEGLIGIBLE_PROBABILITY and columns.all_fit:
+        span = columns.span_of_all
+        parts.append(LinearPart(span, probability, span.rank - fixed_effects.rank))
+    elif probability > NEGLIGIBLE_PROBABILITY:
+        whitened = replace(fixed_effects, whitening=dense_fits[0].whitening)
+        regressors = np.vstack([regressors, *(fit.predicted_treatment for fit in dense_fits)])
+        parts.append(LinearPart(extend_span(whitened, regressors), probability))
+    return sorted(parts, key=lambda part: -part.probability)
 
 
 def _distinct(blocks: list[np.ndarray]) -> np.ndarray:
@@ -94,21 +115,46 @@ def _pairs(data: Data, fixed: Span) -> Iterator[Equations]:
 
 
 def _searched(
-    data: Data, equations: Equations, columns: Columns, screen: Screen
-) -> tuple[StepwiseSearch, list[Term]]:
-    """Beside the lasso's columns, or beside all if the rest matters."""
-    controls = columns.controls
-    anchors = [Term(controls.columns[j], (j,), linear=True) for j in columns.selected(equations)]
-    few = extend_span(columns.fixed, matrix(anchors, data.n))
-    search = StepwiseSearch(equations, screen, columns.fixed, few, anchors, with_columns=True)
-    if not (columns.all_are_free or columns.rest_matters(equations, few, matrix([], data.n))):
-        terms = _terms(data, search)
-        # With the shapes out of the errors, weak columns are easier to see.
-        lines = matrix([term for term in terms if not term.linear], data.n)
-        if not len(lines) or not columns.rest_matters(equations, few, lines):
-            return search, terms
-    search = replace(search, base=columns.every, with_columns=False)
-    return search, _terms(data, search)
+    data: Data, equations: Equations, columns: LinearColumns
+) -> tuple[StepwiseSearch, list[Term], DenseFit | None]:
+    """Search under the likelier of the sparse and the dense model."""
+    selected = columns.selected(equations)
+    dense = columns.dense_fit(equations, selected, matrix([], data.n))
+    search = _new_search(equations, columns, selected, dense)
+    terms = _terms(data, search)
+    nonlinear = matrix([term for term in terms if not term.linear], data.n)
+    if len(nonlinear) and not (dense and dense.is_likely):
+        # With the nonlinear terms out of the errors, weak columns are easier to see.
+        again = columns.dense_fit(equations, selected, nonlinear)
+        if again and (not dense or again.probability > dense.probability):
+            dense = again
+            if dense.is_likely:
+                search = _new_search(equations, columns, selected, dense)
+                terms = _terms(data, search)
+    return search, terms, dense
+
+
+def _new_search(
+    equations: Equations, columns: LinearColumns, selected: list[int], dense: DenseFit | None
+) -> StepwiseSearch:
+    is_dense = columns.all_are_free or (dense is not None and dense.is_likely)
+    has_all = is_dense and columns.all_fit
+    if dense is not None and is_dense and not has_all:
+        # A dense part would pass for any number of terms.
+        equations = equations._replace(d=dense.net_treatment, y=dense.net_outcome)
+        selected = []
+    if has_all:
+        base = columns.span_of_all
+    elif dense is None:
+        base = columns.span_of(selected)
+    else:
+        selected = sorted({*selected, *dense.columns})
+        base = extend_span(columns.span_of(selected), dense.components)
+    anchors = [Term(columns.controls.columns[j], (j,), linear=True) for j in selected]
+    screen = Screen(columns.controls)
+    return StepwiseSearch(
+        equations, screen, columns.fixed_effects, base, anchors, with_columns=not has_all
+    )
 
 
 def _of_the_outcome(data: Data, search: StepwiseSearch, fit: TermsFit) -> list[Term]:
