@@ -82,7 +82,9 @@ class Clustering:
         """
         order = rng.permutation(self.count)
         means = self.means(strata)[order]
+        # ⌊m⌋ + ⌈m⌉ is 2k for a mean of k, and 2k + 1 for one between k and k + 1.
         order = order[np.argsort(np.floor(means) + np.ceil(means), kind="stable")]
+        # Each cluster's position in that order decides its fold.
         return (np.argsort(order) % count)[self.codes]
 
     def degrees_of_freedom(self, linear_weights: np.ndarray) -> float:

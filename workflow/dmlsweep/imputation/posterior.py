@@ -169,10 +169,10 @@ def draw_logit(design: np.ndarray, events: np.ndarray, rng: np.random.Generator)
     posterior = _LogitPosterior(design)
     mode = ridge_logistic(
         events,
-        posterior.solve,
-        lambda variances: variances + _ADDED_VARIANCE,
-        posterior.has_converged,
-        _MOST_NEWTON_STEPS,
+        solve=posterior.solve,
+        floor=lambda variances: variances + _ADDED_VARIANCE,
+        has_converged=posterior.has_converged,
+        most_steps=_MOST_NEWTON_STEPS,
     )
     noise = posterior.weighted_design @ rng.standard_normal(len(events))
     return mode + np.linalg.solve(posterior.precision, noise)

@@ -34,6 +34,7 @@ class SuppliedLearner(str):
 
 _SETTINGS = ("settings",)
 _FOREST = ("trees", "columns")
+# Libraries are sorted into this order, so changing it changes stacks and their stored cells.
 LEARNERS: dict[str, Learner] = {
     "lasso": Learner("linear.lasso:lasso", revision=4, reads=_SETTINGS),
     "relaxed-lasso": Learner("linear.lasso:relaxed_lasso", revision=4, reads=_SETTINGS),

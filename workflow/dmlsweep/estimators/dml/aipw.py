@@ -12,9 +12,11 @@ or of the target, whichever are fewer. The influence values and the variance are
 
     ψᵢ = wᵢrᵢ + sᵢ (μ̂₁ − μ̂₀ − τ̂),    Var(τ̂) = Σ ψᵢ² + B + E,
 
-with ψ first summed within any clusters. B is the variance of τ̂ between several models of the
-outcome. E allows for extrapolation where overlap is poor enough for a warning: it is the sum over
-both arms of `overlap.extrapolation_variance`. Only the spline search of dsl-plus has B and E.
+with ψ first summed within any clusters. Only dsl-plus, which fits several spline models of the
+outcome, has the other two terms. By the law of total variance, B is the variance of τ̂ between those
+models, plus that of any adjustment for dense confounding. E allows for extrapolation where overlap
+is poor enough for a warning. It is the sum over both arms of (¾Δ)², where Δ is how far μ̂ is carried
+past the arm's own rows; `overlap.extrapolation_variance` derives it.
 
 With clusters, each row is also weighted by c = (the mean number of clusters in a fold) / (the
 number in its own fold), so that all folds count equally. The variance of Chiang, Kato, Ma and

@@ -92,7 +92,7 @@ class Plan:
         # By the cell's folder and the span's name.
         self.shards: dict[tuple[str, str], Job] = {}
         self._entry_by_folder = {entry.cell.folder: entry for entry in study.entries}
-        # Shards of which some rows must be run again. A new shard must not overwrite the others.
+        # Shards with rows to be run again, as after `retry`. Their other rows must survive.
         self._partial_shards: dict[Path, tuple[CellStore, range]] = {}
         # A cache of `provenance.installed_versions`.
         self._installed: dict[frozenset[str], dict[str, str]] = {}
